@@ -1,0 +1,112 @@
+"""Turning what users pass into NumPy or JAX arrays of real numbers, or saying why not."""
+
+import numbers
+import sys
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+Values = np.ndarray | jax.Array
+
+
+class Input(NamedTuple):
+    values: Values
+    hidden: np.ndarray | None = None
+    """The mask of a NumPy masked array: True where a value is not to be used."""
+
+
+def accept(arguments: Mapping[str, Any]) -> dict[str, Input]:
+    """Check and convert the arguments, by name. Nothing is copied that JAX can read as it is."""
+    accepted, indexes = {}, {}
+    for name, value in arguments.items():
+        if _is_pandas(value):
+            indexes[name], value = value.index, _from_pandas(name, value)
+        accepted[name] = _as_input(name, value)
+    indexes.pop("ridge", None)
+    for name, index in list(indexes.items())[1:]:
+        first = next(iter(indexes))
+        if not index.equals(indexes[first]):
+            raise ValueError(
+                f"{name} and {first} have different indexes, and rows are never realigned. Align "
+                f"them first, as in {name}.loc[{first}.index], or pass NumPy arrays."
+            )
+    return accepted
+
+
+def result_dtype(dtypes: tuple[np.dtype, ...], widest: np.dtype) -> np.dtype:
+    """float32 if all data has that precision or less, and otherwise the `widest` float allowed."""
+    narrow = all(jnp.issubdtype(dtype, jnp.floating) and dtype.itemsize <= 4 for dtype in dtypes)
+    return np.dtype(np.float32) if narrow else widest
+
+
+def _as_input(name: str, value: Any) -> Input:
+    hidden = None
+    if isinstance(value, np.ma.MaskedArray):
+        hidden = np.ma.getmaskarray(value) if np.ma.is_masked(value) else None
+        value = value.data
+    if not isinstance(value, jax.Array):
+        value = _as_numpy(name, value)
+    dtype = value.dtype
+    if dtype.kind not in "fiub" and not (dtype.kind == "V" and jnp.issubdtype(dtype, jnp.floating)):
+        raise TypeError(f"{name} must hold real numbers, got {dtype}. {_advice(dtype.kind)}")
+    return Input(value, hidden)
+
+
+def _as_numpy(name: str, value: Any) -> Values:
+    if isinstance(value, list | tuple):
+        kinds = set(map(type, value))
+        if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
+            raise TypeError(f"{name} is a list of masked arrays; join them with numpy.ma.stack")
+        if any(issubclass(kind, jax.core.Tracer) for kind in kinds):
+            return jnp.asarray(value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{name} must be rectangular, but its rows differ in length") from error
+    if array.dtype == object:
+        for kind in set(map(type, array.flat)):
+            allowed = numbers.Real | Decimal | np.bool_ | (None if array.ndim else numbers.Real)
+            if not issubclass(kind, allowed):
+                raise TypeError(
+                    f"{name} must be a dense array of real numbers, got {kind.__name__}. "
+                    f"{_advice('U') if issubclass(kind, str) else ''}".strip()
+                )
+        return array.astype(np.float64)
+    if array.dtype == np.longdouble:
+        return array.astype(np.float64, copy=False)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def _is_pandas(value: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
+
+
+def _from_pandas(name: str, table: Any) -> np.ndarray:
+    dtypes = list(table.dtypes.items()) if table.ndim == 2 else [(table.name, table.dtype)]
+    for column, dtype in dtypes:
+        if dtype.kind not in "fiub" and dtype != np.dtype(object) and "decimal" not in str(dtype):
+            raise TypeError(
+                f"{name} must hold real numbers, but column {column!r} is {dtype}. "
+                f"{_advice(dtype.kind)}"
+            )
+    kinds = {(dtype.kind, getattr(dtype, "itemsize", 0)) for _, dtype in dtypes}
+    if any(kind == "O" for kind, _ in kinds):
+        return table.to_numpy(object, na_value=np.nan)
+    if len(kinds) == 1 and all(isinstance(dtype, np.dtype) for _, dtype in dtypes):
+        return table.to_numpy()
+    if kinds == {("b", 1)} and not table.isna().to_numpy().any():
+        return table.to_numpy(bool)
+    return table.to_numpy(np.float32 if kinds == {("f", 4)} else np.float64, na_value=np.nan)
+
+
+def _advice(kind: str) -> str:
+    if kind == "c":
+        return "Complex regression is not supported."
+    if kind in "mM":
+        return "Convert dates and durations to a number of days or seconds."
+    return "Convert text to numbers, and categories to dummy columns."

@@ -1,0 +1,45 @@
+"""The options of a call, checked once."""
+
+from typing import Literal, NamedTuple, get_args
+
+import numpy as np
+
+Method = Literal["auto", "qr", "cholesky"]
+Missing = Literal["propagate", "drop"]
+
+
+class Options(NamedTuple):
+    intercept: bool
+    drop_missing: bool
+    method: Method
+    statistics: bool
+    """True for `ols`. Otherwise only the coefficients count, and they have the least norm."""
+
+
+def check_options(intercept: bool, missing: Missing, method: Method, statistics: bool) -> Options:
+    if not isinstance(intercept, bool | np.bool_):
+        raise TypeError(f"intercept must be True or False, got {intercept!r}")
+    check_choice("missing", missing, _MISSING)
+    check_choice("method", method, _METHODS)
+    return Options(bool(intercept), missing == "drop", method, statistics)
+
+
+def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
+    if not (isinstance(value, str) and value in choices):
+        raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
+
+
+_METHODS, _MISSING = get_args(Method), get_args(Missing)
+
+
+def check_broadcast(batch_shapes: dict[str, tuple[int, ...]]) -> tuple[int, ...]:
+    """The broadcast of the batch shapes of these arguments."""
+    try:
+        return np.broadcast_shapes(*batch_shapes.values())
+    except ValueError:
+        listed = ", ".join(
+            f"{name} {shape}" for name, shape in batch_shapes.items() if set(shape) - {1}
+        )
+        raise ValueError(
+            f"The batch axes do not broadcast: {listed}. Each must match the others or be 1."
+        ) from None

@@ -1,0 +1,58 @@
+"""Handing arrays to JAX and back, without a change to JAX's global settings."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import jax
+import numpy as np
+
+from jaxols.boundary.inputs import Values
+from jaxols.boundary.strided import Buffer
+
+T = TypeVar("T")
+
+
+@contextmanager
+def numpy_scope() -> Iterator[None]:
+    """Compute in 64 bits and at once, whatever mode or trace the caller is in."""
+    with jax.enable_x64(True), jax.core.eval_context():
+        yield
+
+
+def any_jax(values: Iterable[Any]) -> bool:
+    return any(isinstance(value, jax.Array) for value in values)
+
+
+def is_eager_on_cpu(values: Iterable[Any]) -> bool:
+    """Whether these arrays have values now, and each lies whole on one CPU."""
+    arrays = [value for value in values if isinstance(value, jax.Array)]
+    if any(isinstance(array, jax.core.Tracer) for array in arrays):
+        return False
+    return all([device.platform for device in array.devices()] == ["cpu"] for array in arrays)
+
+
+def as_jax(values: Values) -> Buffer:
+    """A buffer in JAX's current mode. NumPy data that must narrow keeps the rest in `low`."""
+    if isinstance(values, jax.Array):
+        return Buffer(values)
+    narrow = jax.dtypes.canonicalize_dtype(values.dtype)
+    if narrow == values.dtype:
+        # A copy, because the caller may change its array while JAX is still at work.
+        return Buffer(np.array(values, order="C"))
+    with np.errstate(all="ignore"):
+        high = values.astype(np.float32, order="C")
+        low = np.where(np.isfinite(high), values - high.astype(np.float64), 0)
+    return Buffer(high, low=np.asarray(low, np.float32, order="C"))
+
+
+def fresh(tree: T) -> T:
+    """New views of the NumPy leaves. JAX confuses one array object seen in both of its modes."""
+    return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
+
+
+@contextmanager
+def standard_promotion() -> Iterator[None]:
+    """JAX's default rules for dtypes and ranks in this thread, however strict the caller's are."""
+    with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        yield

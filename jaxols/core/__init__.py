@@ -1,0 +1,1 @@
+"""From rows to a `Solution`: the kernels, the rank decision and the choice of route."""

@@ -1,0 +1,138 @@
+"""Loops that bound the working memory, and idioms that XLA's CPU back end compiles well."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+T = TypeVar("T")
+
+# LLVM vectorises a reduction across its outputs only after unrolling it, which it does up to here.
+CHAIN = 16
+LANES = 8
+
+
+def ceil_div(a: int, b: int) -> int:
+    return -(-a // b)
+
+
+def even_width(total: int, most: int) -> int:
+    """The width, at most `most`, that covers `total` in the fewest steps with the least overlap."""
+    return ceil_div(total, ceil_div(total, max(most, 1)))
+
+
+def take(array: Array, index: Array) -> Array:
+    """`array[index]` for an index known to be in range."""
+    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def in_chunks(function: Callable[[Array], T], total: int, most: int) -> T:
+    """`function(arange(total))`, at most `most` indices at a time. Results have them first."""
+    width = even_width(total, most)
+    first = jnp.arange(width)
+    if width == total:
+        return function(first)
+    traced_once = jax.jit(function)
+
+    def step(number: Array, results: T) -> T:
+        # The last chunk overlaps the one before it, so that all have one shape.
+        start = jnp.minimum(number * width, total - width)
+        return jax.tree.map(
+            lambda whole, part: lax.dynamic_update_slice_in_dim(
+                whole, part, start, 0, allow_negative_indices=False
+            ),
+            results,
+            traced_once(start + first),
+        )
+
+    empty = jax.tree.map(
+        lambda part: jnp.empty((total, *part.shape[1:]), part.dtype), traced_once.eval_shape(first)
+    )
+    return lax.fori_loop(0, ceil_div(total, width), step, empty)
+
+
+def revisit(function: Callable[[Array, T], T], state: T, pending: Array, width: int) -> T:
+    """Pass `state` through `function(indices, state)` until all pending indices were seen.
+
+    Each round has `width` indices. The last is filled up with repeats of its final index.
+    """
+    total = len(pending)
+    if width >= total == 1:
+        return _when(pending[0], lambda state: function(jnp.arange(1), state), state)
+
+    def rounds(state: T) -> T:
+        place = jnp.cumsum(pending, dtype=int)
+        queue = jnp.zeros(total, int).at[jnp.where(pending, place - 1, total)]
+        indices = queue.set(jnp.arange(total), mode="drop", wrap_negative_indices=False)
+        count = place[-1]
+
+        def step(number: Array, state: T) -> T:
+            wanted = jnp.minimum(number * width + jnp.arange(width), count - 1)
+            return function(take(indices, wanted), state)
+
+        return lax.fori_loop(0, (count + width - 1) // width, step, state)
+
+    return _when(pending.any(), rounds, state)
+
+
+def _when(condition: Array, function: Callable[[T], T], state: T) -> T:
+    # Unlike `lax.cond`, a loop updates its state in place and keeps XLA's CPU threads.
+    return lax.while_loop(
+        lambda carry: carry[0], lambda carry: (False, function(carry[1])), (condition, state)
+    )[1]
+
+
+def materialise(array: Array) -> Array:
+    """Make XLA write a float `array` to memory, row-major, and not recompute it in each reader.
+
+    The CPU back end drops `optimization_barrier` before it fuses, but it cannot see through a loop,
+    even this one that never runs.
+    """
+    if array.size == 0:
+        return array
+    flat = lax.while_loop(lambda flat: flat[0] > flat[0], lax.neg, array.ravel())
+    return flat.reshape(array.shape)
+
+
+def sums(terms: Sequence[Array], axis: int) -> list[Array]:
+    """Sum several arrays along `axis` in one pass, fused with whatever computes them."""
+    return list(
+        lax.reduce(
+            list(terms),
+            [term.dtype.type(0) for term in terms],
+            lambda left, right: [lax.add(a, b) for a, b in zip(left, right, strict=True)],
+            (axis % terms[0].ndim,),
+        )
+    )
+
+
+def total(terms: Array, axis: int) -> Array:
+    """`terms.sum(axis)` as a tree of short chains: more accurate, vectorised, and fused.
+
+    A plain sum goes to a library routine on CPU, for which `terms` must first be written out.
+    """
+    axis %= terms.ndim
+    before, length, after = terms.shape[:axis], terms.shape[axis], terms.shape[axis + 1 :]
+    if length < 2:
+        return terms.sum(axis)
+    contiguous = all(n == 1 for n in after)
+    if length > 2 * CHAIN or (contiguous and length >= 4 * LANES):
+        lanes = LANES * ceil_div(length, 2 * CHAIN * LANES)
+        chain = 2 * ceil_div(length, 2 * lanes)
+        padding = [(0, 0)] * terms.ndim
+        padding[axis] = (0, chain * lanes - length)
+        terms = jnp.pad(terms, padding).reshape(*before, chain, lanes, *after)
+        return total(_halves(terms, axis), axis)
+    return _halves(terms, axis)
+
+
+def _halves(terms: Array, axis: int) -> Array:
+    length = terms.shape[axis]
+    half = length // 2
+    first, second = sums(
+        [lax.slice_in_dim(terms, start, start + half, axis=axis) for start in (0, half)], axis
+    )
+    both = first + second
+    return both + lax.index_in_dim(terms, length - 1, axis, False) if length % 2 else both

@@ -1,0 +1,52 @@
+"""Solutions of least norm: for dependent columns, and for designs wider than tall."""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxols.core.centred import centred_factor
+from jaxols.core.floats import norm
+from jaxols.core.problem import Problem
+from jaxols.core.solution import Solution, conclude, unpack
+from jaxols.core.survey import survey
+
+
+def minimise_norm(problem: Problem, items: Array, solution: Solution) -> Solution:
+    """Share each coefficient out among the dropped columns that depend on its column."""
+    design, outcome = solution
+    matrix = unpack(design)
+    kept = design.slack[:, None] == 0
+    in_slot = kept & (jnp.cumsum(kept, -1) == 1 + jnp.arange(matrix.shape[1])[:, None])
+    targets = jnp.where(in_slot[:, None], outcome.coef[:, :, None], 0).sum(-1)
+    equations = jnp.where(kept, in_slot, matrix)
+    coef, _ = _shortest(equations, targets, jnp.zeros(len(items), matrix.dtype))
+    return Solution(design, outcome._replace(coef=coef))
+
+
+def solve_dual(problem: Problem, items: Array, solution: Solution) -> Solution:
+    """Solve a wide problem in the dimension of its rows.
+
+    Ridge regression is the shortest (b, e) with X b + sqrt(ridge) e = y.
+    """
+    k, found = problem.spec.k, survey(problem, items)
+    centred = centred_factor(problem, items, found)
+    columns = jnp.moveaxis(centred.columns / centred.unit[:, None], -1, 0)
+    coef, residual = _shortest(columns[:, :k].mT, columns[:, k:], jnp.sqrt(found.ridge))
+    outcome = solution.outcome._replace(coef=coef, residual_norm=norm(residual, -1))
+    return conclude(problem.spec, solution.design, outcome)
+
+
+def _shortest(equations: Array, targets: Array, give: Array) -> tuple[Array, Array]:
+    """The shortest (b, e) with `equations @ b + give * e = targets`; returns b and `give * e`.
+
+    Shapes: (items, rows, k), (items, outcomes, rows) and (items,). A row may be all zeros.
+    """
+    _, rows, k = equations.shape
+    give = jnp.where((equations == 0).all(-1) & (give[:, None] == 0), 1, give[:, None])
+    columns = jnp.concatenate([equations.mT, jnp.eye(rows) * give[:, None]], 1)
+    # Householder QR keeps small unknowns accurate only if the large rows come first.
+    order = jnp.argsort(-jnp.abs(columns).max(-1), 1)[..., None]
+    q, r = jnp.linalg.qr(jnp.take_along_axis(columns, order, 1))
+    rotated = lax.linalg.triangular_solve(r, targets, lower=False)
+    unknowns = jnp.einsum("iur,imr->ium", q, rotated, precision="highest")
+    unknowns = jnp.take_along_axis(unknowns, jnp.argsort(order, 1), 1).mT
+    return unknowns[..., :k], unknowns[..., k:] * give[:, None]

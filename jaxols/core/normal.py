@@ -1,0 +1,127 @@
+"""The fast route: the normal equations, with an estimate of what they cost each regression."""
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxols.core.constant import may_be_constant
+from jaxols.core.floats import is_moderate
+from jaxols.core.loops import sums
+from jaxols.core.moments import Moments, moments
+from jaxols.core.problem import Problem
+from jaxols.core.rank import TRUSTED, column_noise
+from jaxols.core.rows import Frame
+from jaxols.core.solution import Design, Outcome, Solution, conclude, mean_pair, pack
+from jaxols.core.status import Note, Status, Todo, bit
+from jaxols.core.survey import survey
+
+
+def solve_normal(problem: Problem, items: Array) -> Solution:
+    """Solve as if every design had full rank, and flag those that need more than that.
+
+    Small matrices have the items as their last axis, so that each operation is a vector one.
+    """
+    spec, options, k = problem.spec, problem.options, problem.spec.k
+    found = survey(problem, items)
+    # Any used row is close enough to the mean to take an offset away.
+    cross, squares, error = summed = moments(
+        problem, items, Frame(found.anchor if options.intercept else None)
+    )
+    sizes = _squared_norms(summed)[options.intercept :]
+    weight, raw_sizes, anchor = found.weight, sizes[:k], found.anchor.T
+    if options.intercept:
+        weight, column_sums = cross[0, 0], cross[1:, 0]
+        rest = column_sums / weight
+        squares = squares - rest[k:] * column_sums[k:]
+        cross = cross[1:, 1:] - rest[:, None] * column_sums[:k]
+        raw_sizes = raw_sizes + weight * jnp.square(anchor[:k] + rest[:k])
+    diagonal = jnp.eye(*cross.shape[:2], dtype=bool)[..., None]
+    table, explained = _eliminate(jnp.where(diagonal, cross + found.ridge, cross))
+
+    pivots = _diagonal(table)
+    slopes = -table[k:]
+    below = jnp.tri(*table.shape[:2], -1, dtype=bool)[..., None]
+    combination = jnp.where(below, table, diagonal.astype(table.dtype))
+    noise = column_noise(problem, jnp.sqrt(raw_sizes), jnp.sqrt(sizes[:k]))
+    # Row j of `combination` leaves of column j what the earlier ones cannot explain. The larger
+    # the terms that cancel in it, the more the errors of the cross-products are magnified.
+    cancelled, rounding, coef_size = sums(
+        [
+            jnp.square(combination) * (sizes[:k] + found.ridge),
+            jnp.abs(combination) * noise,
+            jnp.square(combination),
+        ],
+        1,
+    )
+    rss = squares - explained - jnp.where(found.ridge > 0, found.ridge * coef_size[k:], 0)
+    growth = jnp.where(pivots > 0, cancelled[:k] / pivots, jnp.inf).max(0, initial=1)
+    allowed = (1e-4 if options.method == "cholesky" else problem.tolerance) / error
+    sound = (growth < allowed) & is_moderate(sizes[:k]).all(0) & is_moderate(weight)
+    sound &= (rounding[:k] < TRUSTED * jnp.sqrt(pivots)).all(0)
+
+    terms, coef_size = cancelled[k:] + sizes[k:], cancelled[k:]
+    if options.intercept:
+        means = anchor + rest
+        coef_size += weight * jnp.square(means[k:] - (slopes * means[:k]).sum(1))
+    # Coefficients far smaller than the outcome have few correct digits by any method.
+    accurate = growth * jnp.sqrt(terms / spec.n) < allowed * jnp.sqrt(coef_size)
+    if options.statistics:
+        accurate &= terms < allowed * rss
+    in_range = is_moderate(sizes[k:]) & (jnp.abs(slopes) < np.finfo(spec.dtype).max).all(1)
+    flags = jnp.select(
+        [~sound, ~in_range, ~accurate & (options.method == "auto")],
+        [bit(todo, True) for todo in (Todo.FACTOR_DESIGN, Todo.FACTOR_OUTCOME, Todo.REFINE)],
+        0,
+    )
+    flags |= bit(Note.PENALISED, found.ridge > 0)
+    flags |= may_be_constant(problem, found, jnp.sqrt(raw_sizes / weight))
+    # An infinite square may be overflow, which the other route can cure. NaN cannot be.
+    unusable = jnp.isnan(sizes[:k]).any(0) | jnp.isnan(sizes[k:])
+    flags |= jnp.where(found.status != 0, found.status, bit(Status.NON_FINITE, unusable))
+
+    inverse = combination[:k] * lax.rsqrt(pivots)[:, None]
+    centre = level = None
+    if options.intercept:
+        centre, level = mean_pair(anchor[:k].T, rest[:k].T), mean_pair(anchor[k:].T, rest[k:].T)
+    design = Design(
+        pack(inverse.swapaxes(0, 1)).T,
+        jnp.zeros_like(pivots.T),
+        found.nobs,
+        jnp.sqrt(weight),
+        centre,
+    )
+    norms = (jnp.sqrt(jnp.maximum(square, 0)).T for square in (rss, squares))
+    return conclude(spec, design, Outcome(jnp.moveaxis(slopes, -1, 0), *norms, level, flags.T))
+
+
+def _eliminate(table: Array) -> tuple[Array, Array]:
+    """Cholesky's factorisation without square roots, inverting the factor in place.
+
+    Afterwards the diagonal holds the pivots, and row i left of it the negated coefficients of
+    column i on the earlier ones. Also returns the sum of squares explained in each outcome.
+    """
+    height, k, width = table.shape
+    row, column = jnp.arange(height)[:, None], jnp.arange(k)[:, None]
+
+    def step(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
+        table, explained = state
+        pivot_row = lax.dynamic_index_in_dim(table, j, 0, False, allow_negative_indices=False)
+        under = lax.dynamic_index_in_dim(table, j, 1, False, allow_negative_indices=False)
+        pivot = lax.dynamic_index_in_dim(under, j, 0, False, allow_negative_indices=False)
+        multiple = under / pivot
+        reduced = jnp.where(column == j, -multiple[:, None], table - multiple[:, None] * pivot_row)
+        return jnp.where((row > j)[..., None], reduced, table), explained + (multiple * under)[k:]
+
+    state = table, jnp.zeros((height - k, width), table.dtype)
+    return lax.fori_loop(0, k, step, state) if k else state
+
+
+def _diagonal(table: Array) -> Array:
+    k = table.shape[1]
+    return table[:k].reshape(k * k, table.shape[2])[:: k + 1]
+
+
+def _squared_norms(summed: Moments) -> Array:
+    return jnp.concatenate([_diagonal(summed.cross), summed.squares])
+
+

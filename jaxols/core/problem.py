@@ -1,0 +1,149 @@
+"""A batch of regressions, and the numbering by which the core works through it."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, NamedTuple, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxols.boundary.options import Options
+from jaxols.boundary.strided import Buffer, Shape, View, address
+from jaxols.core.loops import LANES, ceil_div, even_width
+from jaxols.core.plan import Plan
+
+T = TypeVar("T")
+
+
+class Operands(NamedTuple, Generic[T]):
+    """The arrays of a problem. After the batch axes `X` is (n, k), `ridge` (), the others (n,)."""
+
+    X: T
+    y: T
+    ridge: T
+    weights: T | None = None
+    counts: T | None = None
+    mask: T | None = None
+    x_mask: T | None = None
+    y_mask: T | None = None
+
+    @property
+    def by_row(self) -> tuple[T | None, ...]:
+        """The weights, the counts, and then the masks."""
+        return self[3:]
+
+
+@dataclass(frozen=True)
+class Spec:
+    """All that is known of a problem before its values are.
+
+    Every view has the same number of batch axes. Outcomes are no different from any other axis.
+    """
+
+    views: Operands[View]
+    options: Options
+    dtype: np.dtype
+    """The float type of the results."""
+    count_dtype: np.dtype
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        # Every call looks its program up by the spec.
+        return hash((self.views, self.options, self.dtype, self.count_dtype))
+
+    @property
+    def n(self) -> int:
+        return self.views.X.shape[-2]
+
+    @property
+    def k(self) -> int:
+        return self.views.X.shape[-1]
+
+    @property
+    def p(self) -> int:
+        return self.k + self.options.intercept
+
+    @property
+    def wide(self) -> bool:
+        return self.n < self.p
+
+    @cached_property
+    def batch_shape(self) -> Shape:
+        return self._broadcast(self.views)
+
+    @cached_property
+    def design_shape(self) -> Shape:
+        """The batch shape, with ones along the axes where only the outcome changes."""
+        if self.options.drop_missing:
+            return self.batch_shape
+        return self._broadcast(self.views._replace(y=self.views.X))
+
+    @cached_property
+    def outcome_shape(self) -> Shape:
+        """The batch shape, with ones along the other axes."""
+        pairs = zip(self.batch_shape, self.design_shape, strict=True)
+        return tuple(length if designs == 1 else 1 for length, designs in pairs)
+
+    def _broadcast(self, views: Operands[View]) -> Shape:
+        ndim = len(self.views.ridge.shape)
+        return np.broadcast_shapes(*(view.shape[:ndim] for view in views if view is not None))
+
+
+class Problem:
+    """A `Spec` with its values and a device's plan, while it is being traced.
+
+    The unit of work is an *item*: one design with a block of its outcomes. A block is long enough
+    that factorising the design is a small part of its cost, and short enough to stay in cache.
+    """
+
+    def __init__(self, spec: Spec, buffers: Operands[Buffer], plan: Plan) -> None:
+        self.spec, self.buffers, self.plan, self.options = spec, buffers, plan, spec.options
+        self.dtype = working_dtype(spec, plan)
+        self.eps = float(np.finfo(self.dtype).eps)
+        self.outcomes = math.prod(spec.outcome_shape)
+        self.block = even_width(self.outcomes, max(8 * spec.p, plan.tile_bytes >> 13))
+        self.blocks = ceil_div(self.outcomes, self.block)
+        self.items = math.prod(spec.design_shape) * self.blocks
+
+    @property
+    def tolerance(self) -> float:
+        """The relative error that the accuracy promise always allows."""
+        return 1e-12 if self.spec.dtype == np.float64 else 1e-5
+
+    @property
+    def data_eps(self) -> float:
+        """The relative rounding error that the values of `X` arrive with."""
+        X = self.buffers.X
+        if X.low is not None:
+            return float(np.finfo(np.float32).eps) ** 2
+        if jnp.issubdtype(X.data.dtype, jnp.floating) and X.data.dtype != np.float64:
+            return float(np.finfo(np.float32).eps)
+        return float(np.finfo(np.float64).eps)
+
+    def chunk(self, values_per_item: int) -> int:
+        """How many items to solve together, if each needs that many working values."""
+        most = self.plan.chunk_bytes // (max(values_per_item, 1) * self.dtype.itemsize)
+        # Items are the contiguous axis of the small matrices. A few of them vectorise worst.
+        return most if min(most, self.items) >= LANES else 1
+
+    def locate(self, items: Array, view: View) -> Array:
+        """Where each item starts in an array that is the same for all outcomes."""
+        ndim = len(self.spec.batch_shape)
+        return address(items // self.blocks, self.spec.design_shape, view.strides[:ndim])
+
+    def locate_outcomes(self, items: Array, view: View) -> Array:
+        """Where each outcome of each item starts, on a new last axis."""
+        ndim = len(self.spec.batch_shape)
+        outcome = (items % self.blocks)[..., None] * self.block + jnp.arange(self.block)
+        outcome = jnp.minimum(outcome, self.outcomes - 1)
+        within = address(outcome, self.spec.outcome_shape, view.strides[:ndim])
+        return self.locate(items, view)[..., None] + within
+
+
+def working_dtype(spec: Spec, plan: Plan) -> np.dtype:
+    return np.dtype(np.float64) if plan.float64 else spec.dtype

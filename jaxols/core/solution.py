@@ -1,0 +1,137 @@
+"""What the core keeps of each regression: enough for every statistic, and nothing row-sized."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxols.core.floats import Pair, leading_bits, two_sum
+from jaxols.core.problem import Spec
+from jaxols.core.status import FAILED, Note, Status, bit, has
+
+
+class Design(NamedTuple):
+    """What all outcomes of a design share. Its batch axes have length one where they do.
+
+    With an intercept, "columns" are the columns of X less their weighted means.
+    """
+
+    inverse: Array
+    """The upper triangle, row by row, of a (min(n, k), k) matrix with a row per *kept* column.
+
+    In the kept columns it is the inverse of the triangular factor R. In a dropped column it holds
+    the coefficients of that column on the kept ones.
+    """
+    slack: Array
+    """Zero for a kept column. For a dropped one, the norm that was put down to rounding."""
+    nobs: Array
+    root_weight: Array
+    """The root of the sum of the weights."""
+    centre: Pair | None
+    """The weighted means of X, as the sum of two floats. `None` without an intercept."""
+
+
+class Outcome(NamedTuple):
+    coef: Array
+    residual_norm: Array
+    """The root of RSS, which is finite even where RSS is not."""
+    total_norm: Array
+    """The root of the sum of squares that R² compares RSS with."""
+    level: Pair | None
+    """The weighted mean of y, like `Design.centre`."""
+    flags: Array
+    """Bits of `Status`, `Note` and `Todo`."""
+
+
+class Solution(NamedTuple):
+    design: Design
+    outcome: Outcome
+
+
+def pack(matrix: Array) -> Array:
+    """`Design.inverse`, from a matrix in the first two axes. The packed axis comes first."""
+    rows, columns = np.triu_indices(matrix.shape[0], m=matrix.shape[1])
+    flat = matrix.reshape(matrix.shape[0] * matrix.shape[1], *matrix.shape[2:])
+    return flat[(rows * matrix.shape[1] + columns).astype(np.int32)]
+
+
+def unpack(design: Design) -> Array:
+    """`Design.inverse` as a matrix in the last two axes."""
+    k, size = design.slack.shape[-1], design.inverse.shape[-1]
+    slots = int(np.searchsorted(np.cumsum(np.arange(k, 0, -1)), size, side="right"))
+    if size == 0:
+        return jnp.zeros((*design.slack.shape[:-1], slots, k), design.inverse.dtype)
+    row, column = jnp.arange(slots)[:, None], jnp.arange(k)
+    place = row * k - row * (row + 1) // 2 + jnp.maximum(column, row)
+    return jnp.where(column >= row, design.inverse[..., place], 0)
+
+
+def by_column(design: Design, by_slot: Array) -> Array:
+    """Spread rows that follow the kept columns over all k columns, with zeros for dropped ones."""
+    kept = design.slack == 0
+    slot = jnp.cumsum(kept, -1) - 1
+    if by_slot.shape[-2] == 0:
+        return jnp.zeros((*kept.shape, by_slot.shape[-1]), by_slot.dtype)
+    rows = jnp.take_along_axis(by_slot, slot[..., None], -2, mode="clip")
+    return jnp.where(kept[..., None], rows, 0)
+
+
+def whitener(design: Design) -> Array:
+    """The (k, k) matrix T with T T' the inverse cross-product, and zeros for dropped columns."""
+    return by_column(design, jnp.where(design.slack[..., None, :] == 0, unpack(design), 0))
+
+
+def slopes_of(solution: Solution, kept: Array) -> Array:
+    """The coefficients of X's columns, with zero for the dropped ones."""
+    coef = solution.outcome.coef
+    return jnp.where(kept, coef[..., coef.shape[-1] - kept.shape[-1] :], 0)
+
+
+def mean_pair(shift: Array, rest: Array) -> Pair:
+    """`shift + rest` as two floats. The first fits in float32, so narrowing loses no digits."""
+    rounded, error = two_sum(shift, rest)
+    high = leading_bits(rounded, 24)
+    return high, (rounded - high) + error
+
+
+def conclude(spec: Spec, design: Design, outcome: Outcome) -> Solution:
+    """Complete a solution of the centred columns, and round it to the dtype of the results.
+
+    Both have a leading axis of items, and `outcome` a second of outcomes. Its `coef` holds the
+    slopes alone, with zero for dropped columns.
+    """
+    coef, flags = outcome.coef, outcome.flags
+    dropped = design.slack[:, None] > 0
+    rank = spec.p - dropped.sum(-1)
+    flags |= bit(Status.RANK_DEFICIENT, rank < spec.p)
+    saturated = (design.nobs[:, None] <= rank) & ~has(flags, Note.PENALISED)
+    flags |= bit(Status.NO_DEGREES_OF_FREEDOM, saturated)
+    if design.centre is not None and outcome.level is not None:
+        high, low = (
+            level - (centre[:, None] * coef).sum(-1)
+            for level, centre in zip(outcome.level, design.centre, strict=True)
+        )
+        coef = jnp.concatenate([(high + low)[..., None], coef], -1)
+        dropped = jnp.pad(dropped, ((0, 0), (0, 0), (1, 0)))
+        flags |= int(Note.CENTRED)
+
+    failed = has(flags, FAILED)
+    outcome = outcome._replace(
+        coef=jnp.where(failed[..., None] | (dropped & spec.options.statistics), jnp.nan, coef),
+        residual_norm=jnp.where(failed, jnp.nan, jnp.where(saturated, 0, outcome.residual_norm)),
+        flags=jnp.where(failed, flags & FAILED, flags),
+    )
+    design = design._replace(
+        nobs=design.nobs.astype(spec.count_dtype),
+        slack=jnp.where(design.slack > 0, jnp.maximum(design.slack, np.finfo(spec.dtype).tiny), 0),
+    )
+    return cast(Solution(design, outcome), spec.dtype)
+
+
+def cast(solution: Solution, dtype: np.dtype) -> Solution:
+    def convert(leaf: Array) -> Array:
+        return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+    return jax.tree.map(convert, solution)

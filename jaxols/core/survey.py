@@ -1,0 +1,106 @@
+"""Cheap passes that learn about the rows before they are multiplied."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxols.core.floats import reciprocal_power_of_two
+from jaxols.core.problem import Problem
+from jaxols.core.rows import Cut, Frame, Tile, read, read_ridge, sweep
+from jaxols.core.status import Status, bit
+
+_SEGMENT = 2048
+
+
+class Survey(NamedTuple):
+    """What the weights and masks of some items amount to. Items are the first axis."""
+
+    nobs: Array
+    weight: Array
+    """The sum of the weights."""
+    heaviest: Array
+    """The largest weight."""
+    anchor: Array
+    """The row of [X y] that has it."""
+    ridge: Array
+    status: Array
+
+
+def survey(problem: Problem, items: Array) -> Survey:
+    spec, buffers = problem.spec, problem.buffers
+    if problem.options.drop_missing or any(buffer is not None for buffer in buffers.by_row):
+        copied = spec.k + problem.block if problem.options.drop_missing else 1
+        parts = sweep(problem, items, Cut.of(spec.n, _SEGMENT), copied, _tally_tile)
+        nobs, weight, heaviest, row = _tally(*parts, axes=(1,))
+    else:
+        nobs, row = jnp.full_like(items, spec.n), jnp.zeros_like(items)
+        weight, heaviest = nobs.astype(problem.dtype), jnp.ones(len(items), problem.dtype)
+    tile = read(problem, items, row[:, None], 1)
+    anchor = jnp.concatenate([tile.x.high, tile.y.high], -1)[:, 0, 0]
+    ridge = read_ridge(problem, items)
+    bad = jnp.isnan(weight) | ~((ridge >= 0) & (ridge < jnp.inf))
+    if buffers.counts is not None:
+        bad |= _too_many(nobs, spec.count_dtype)
+    status = jnp.where(bad, bit(Status.BAD_WEIGHT, True), bit(Status.EMPTY, nobs == 0))
+    return Survey(nobs, weight, heaviest, anchor, ridge, status)
+
+
+def _too_many(nobs: Array, dtype: jnp.dtype) -> Array:
+    return (nobs < 0) | (nobs >= jnp.iinfo(dtype).max)
+
+
+def _tally_tile(tile: Tile) -> tuple[Array, ...]:
+    ones = jnp.ones(tile.row.shape, tile.x.high.dtype)
+    count = tile.keep(ones if tile.count is None else tile.count)
+    weight = tile.keep(ones) if tile.weight is None else tile.weight
+    return _tally(count.astype(int), weight, weight, tile.row, axes=(1, 2))
+
+
+def _tally(*parts: Array, axes: tuple[int, ...]) -> tuple[Array, ...]:
+    def merge(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
+        first = (a[2] > b[2]) | ((a[2] == b[2]) & (a[3] < b[3]))
+        return a[0] + b[0], a[1] + b[1], jnp.where(first, a[2], b[2]), jnp.where(first, a[3], b[3])
+
+    return lax.reduce(parts, tuple(part.dtype.type(0) for part in parts), merge, axes)
+
+
+def safe_frame(problem: Problem, items: Array, found: Survey) -> tuple[Frame, Array]:
+    """Coordinates in which nothing overflows, centred at the mean if there is an intercept.
+
+    Also says which columns of [X y] are finite. Scales are powers of two, so they cost no digits.
+    """
+    spec = problem.spec
+
+    def ranges(tile: Tile, heaviest: Array) -> tuple[Array, ...]:
+        share = 1 / spec.n
+        if tile.weight is not None:
+            share = (tile.weight / heaviest[:, None, None] / spec.n)[..., None]
+        parts = [
+            _span(tile.keep(v, jnp.inf), tile.keep(v, -jnp.inf), tile.keep(v * share), axes=(1, 2))
+            for v in (tile.x.high, tile.y.high)
+        ]
+        shares = tile.keep(jnp.broadcast_to(share, (*tile.row.shape, 1))).sum((1, 2))
+        return *(jnp.concatenate(pair, -1) for pair in zip(*parts, strict=True)), shares
+
+    cut = Cut.of(spec.n, max(16, min(_SEGMENT, (1 << 15) // (spec.k + problem.block))))
+    *parts, shares = sweep(problem, items, cut, 2, ranges, found.heaviest)
+    lowest, highest, mean = _span(*parts, axes=(1,))
+    mean /= shares.sum(1)
+
+    weight_scale = reciprocal_power_of_two(jnp.sqrt(found.heaviest))
+    penalty = jnp.sqrt(found.ridge) * weight_scale
+    size = jnp.maximum(-lowest, highest)
+    size = size.at[:, : spec.k].max(penalty[:, None])
+    scale = reciprocal_power_of_two(size)
+    # Clipping makes the mean of a constant column exact.
+    shift = jnp.clip(mean, lowest, highest) * scale if problem.options.intercept else None
+    return Frame(shift, scale, weight_scale), jnp.isfinite(mean)
+
+
+def _span(*parts: Array, axes: tuple[int, ...]) -> tuple[Array, ...]:
+    def merge(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
+        return jnp.where(a[0] < b[0], a[0], b[0]), jnp.where(a[1] > b[1], a[1], b[1]), a[2] + b[2]
+
+    scalar = parts[0].dtype.type
+    return lax.reduce(parts, (scalar(jnp.inf), scalar(-jnp.inf), scalar(0)), merge, axes)

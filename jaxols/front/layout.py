@@ -1,0 +1,72 @@
+"""The shape rules of `ols` and `lstsq`. They work on views, so no array is reshaped or copied."""
+
+import functools
+
+import numpy as np
+
+from jaxols.boundary.inputs import result_dtype
+from jaxols.boundary.options import Options, check_broadcast
+from jaxols.boundary.strided import Shape, View
+from jaxols.core.problem import Operands, Spec
+
+Described = tuple[str, Shape, Shape | None, np.dtype]
+"""An argument's name, shape, strides (`None` for row-major) and dtype."""
+
+
+@functools.lru_cache(maxsize=256)
+def specify(arguments: tuple[Described, ...], options: Options, x64: bool) -> tuple[Spec, bool]:
+    """The problem that these arguments pose, and whether `y` has a last axis of outcomes."""
+    given = {name: View.of(shape, strides) for name, shape, strides, _ in arguments}
+    dtypes = {name: dtype for name, _, _, dtype in arguments}
+    many = has_outcome_axis(given["X"].shape, given["y"].shape)
+    n = given["X"].shape[-min(2, len(given["X"].shape))]
+
+    def axes_of(name: str) -> tuple[list[int | None], list[int | None]]:
+        """The batch axes and the other axes of an argument."""
+        axes: list[int | None] = list(range(len(given[name].shape)))
+        if name in ("y", "y_mask") and many:
+            return [*axes[:-2], axes[-1]], [axes[-2]]
+        if name == "X" and len(axes) == 1:
+            axes.append(None)
+        split = max(len(axes) - {"X": 2, "ridge": 0}.get(name, 1), 0)
+        return axes[:split] + [None] * many, axes[split:]
+
+    split = {name: axes_of(name) for name in given}
+    ndim = max(len(batch) for batch, _ in split.values())
+    views = {}
+    for name, (batch, rest) in split.items():
+        view = views[name] = given[name].arrange((*[None] * (ndim - len(batch)), *batch, *rest))
+        if name not in ("X", "ridge") and view.shape[ndim:] != (n,):
+            wanted = f"(..., {n}, m)" if name == "y" and many else f"(..., {n})"
+            raise ValueError(
+                f"{name} must have shape {wanted} to match the {n} rows of X, whose shape is "
+                f"{given['X'].shape}; got {given[name].shape}.{_hint(name, many)}"
+            )
+    check_broadcast({name: view.shape[: ndim - many] for name, view in views.items()})
+
+    floats = [dtypes["X"], dtypes["y"]]
+    if "weights" in dtypes and dtypes["weights"].kind == "f":
+        floats.append(dtypes["weights"])
+    dtype = result_dtype(tuple(floats), np.dtype(np.float64 if x64 else np.float32))
+    return Spec(Operands(**views), options, dtype, np.dtype(np.int64 if x64 else np.int32)), many
+
+
+def has_outcome_axis(x_shape: Shape, y_shape: Shape) -> bool:
+    if not x_shape:
+        raise ValueError("X must have shape (..., n, k), or (n,) for one predictor; got a scalar")
+    if len(y_shape) > len(x_shape):
+        fix = "X[:, None]" if len(x_shape) == 1 else "X[None]"
+        raise ValueError(
+            f"y has more axes than X: their shapes are {y_shape} and {x_shape}. X is (..., n, k) "
+            f"and y is (..., n) or (..., n, m). To share one design among them, pass {fix}."
+        )
+    return len(y_shape) == len(x_shape) > 1
+
+
+def _hint(name: str, many: bool) -> str:
+    if name != "y" or not many:
+        return ""
+    return (
+        " A y with as many axes as X holds outcomes in its last axis. For a batch of y on one "
+        "design pass X[None], and for a batch of single predictors X[..., None]."
+    )

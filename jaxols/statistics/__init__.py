@@ -1,0 +1,1 @@
+"""What can be read from a `Solution`. Knows nothing of how it was made."""

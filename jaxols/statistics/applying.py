@@ -1,0 +1,84 @@
+"""Checking the rows that a `Fit` is applied to, and running on them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxols.boundary.inputs import Values, accept, result_dtype
+from jaxols.boundary.options import check_broadcast
+from jaxols.boundary.strided import Buffer, Shape, View, borrow
+from jaxols.boundary.transfer import any_jax, as_jax, fresh, numpy_scope, standard_promotion
+from jaxols.boundary.wide import whole
+from jaxols.core.solution import Solution, cast
+from jaxols.statistics.prediction import Rows
+
+OnRows = Callable[[Solution, bool, Rows], Array]
+
+
+def apply(function: OnRows, solution: Solution, many: bool, index: Any, **data: Any) -> Values:
+    """`function` of the fits and the rows `X`, `y` and `index`, in the arguments' library."""
+    inputs = accept(data if index is None else {**data, "index": index})
+    arrays = {
+        name: values if hidden is None else np.where(hidden, -1 if name == "index" else np.nan, values)
+        for name, (values, hidden) in inputs.items()
+    }
+    if arrays["X"].ndim == 1:
+        arrays["X"] = arrays["X"][:, None]
+    _check(solution, many, {name: array.shape for name, array in arrays.items()})
+    if index is not None and arrays["index"].dtype.kind not in "iu":
+        raise TypeError(f"index must hold integer codes, got {arrays['index'].dtype}")
+
+    def run(parts: dict[str, tuple[Buffer, Shape | None]]) -> Array:
+        views = tuple((name, View.of(arrays[name].shape, parts[name][1])) for name in parts)
+        dtypes = solution.outcome.coef.dtype, *(arrays[name].dtype for name in data)
+        dtype = result_dtype(dtypes, jax.dtypes.canonicalize_dtype(np.float64))
+        buffers = {name: buffer for name, (buffer, _) in parts.items()}
+        return _run(function, many, dtype, views, fresh(solution), buffers)
+
+    if any_jax([solution.outcome.coef, *arrays.values()]):
+        return run({name: (as_jax(array), None) for name, array in arrays.items()})
+    with numpy_scope():
+        return np.array(run({name: borrow(array) for name, array in arrays.items()}))[()]
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _run(
+    function: OnRows,
+    many: bool,
+    dtype: np.dtype,
+    views: tuple[tuple[str, View], ...],
+    solution: Solution,
+    buffers: dict[str, Buffer],
+) -> Array:
+    with standard_promotion():
+        read = {name: whole(buffers[name], view) for name, view in views}
+        index = read.pop("index").high.astype(int) if "index" in read else None
+        floats = {name: values.astype(dtype) for name, values in read.items()}
+        return function(cast(solution, dtype), many, Rows(floats["X"], floats.get("y"), index))
+
+
+def _check(solution: Solution, many: bool, shapes: dict[str, Shape]) -> None:
+    k, batch = solution.design.slack.shape[-1], jnp.shape(solution.outcome.flags)
+    if len(shapes["X"]) < 2 or shapes["X"][-1] != k:
+        raise ValueError(
+            f"X must have shape (..., n, {k}), with the fitted columns and no intercept column; "
+            f"got {shapes['X']}. A 1-D X is one predictor, so a single row is x[None]."
+        )
+    n, fits = shapes["X"][-2], batch[: len(batch) - many]
+    if "index" in shapes and (not fits or fits[-1] == 0):
+        raise ValueError(f"index chooses from a batch of fits, but batch_shape is {batch}")
+    batches = {"the fit": fits[:-1] if "index" in shapes else fits, "X": shapes["X"][:-2]}
+    for name, wanted in (("y", (n, *batch[len(fits) :])), ("index", (n,))):
+        if name in shapes:
+            batches[name], rest = shapes[name][: -len(wanted)], shapes[name][-len(wanted) :]
+            if rest != wanted:
+                raise ValueError(
+                    f"{name} must have shape (..., {', '.join(map(str, wanted))}) to match X and "
+                    f"the fit; got {shapes[name]}"
+                )
+    check_broadcast(batches)

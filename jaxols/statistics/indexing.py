@@ -1,0 +1,65 @@
+"""NumPy's indexing on the batch axes of a `Solution`."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxols.boundary.transfer import fresh
+from jaxols.core.solution import Solution
+
+
+def select(solution: Solution, many: bool, key: Any) -> tuple[Solution, bool]:
+    """The chosen regressions, and whether their last batch axis still holds outcomes."""
+    batch = jnp.shape(solution.outcome.flags)
+    key = key if isinstance(key, tuple) else (key,)
+    traced = any(isinstance(entry, jax.core.Tracer) for entry in key)
+    xp: Any = jnp if traced else np
+    if not traced:
+        key = tuple(np.asarray(entry) if isinstance(entry, Array) else entry for entry in key)
+    grid = xp.indices(batch, np.int32, sparse=True)
+    shape = xp.broadcast_to(False, batch)[key].shape
+    coordinates = [xp.broadcast_to(axis, batch)[key] for axis in grid]
+    if not traced:
+        coordinates = [_without_repeats(np.asarray(axis)) for axis in coordinates]
+
+    on_host = not (traced or isinstance(solution.outcome.flags, Array))
+    chosen = (_gather if on_host else _gather_jit)(fresh(solution), coordinates, shape)
+    return chosen, many and _keeps_last_axis(key, len(batch))
+
+
+def _gather(solution: Solution, coordinates: list[Array], shape: tuple[int, ...]) -> Solution:
+    def gather(leaf: Array) -> Array:
+        xp: Any = jnp if isinstance(leaf, Array) else np
+        # A shared design stays shared: its axes of length one are not spread out.
+        place = [0 if n == 1 else axis for n, axis in zip(leaf.shape, coordinates, strict=False)]
+        chosen = xp.asarray(leaf[tuple(place)])
+        return chosen[(None,) * (len(shape) + leaf.ndim - len(place) - chosen.ndim) + (...,)]
+
+    def gather_all(leaf: Array) -> Array:
+        xp: Any = jnp if isinstance(leaf, Array) else np
+        return xp.broadcast_to(gather(leaf), shape + leaf.shape[len(coordinates) :])
+
+    return Solution(jax.tree.map(gather, solution.design), jax.tree.map(gather_all, solution.outcome))
+
+
+_gather_jit = jax.jit(_gather, static_argnums=2)
+
+
+def _without_repeats(array: np.ndarray) -> np.ndarray:
+    return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
+
+
+def _keeps_last_axis(key: tuple[Any, ...], ndim: int) -> bool:
+    if not key or key[-1] is Ellipsis or isinstance(key[-1], slice):
+        return True
+    if key[-1] is None:
+        return False
+    arrays = [entry for entry in key if np.ndim(entry) > 0]
+    used = sum(entry is not None for entry in key)
+    used += sum(np.ndim(entry) - 1 for entry in arrays if getattr(entry, "dtype", None) == bool)
+    if used < ndim and not any(entry is Ellipsis for entry in key):
+        return True
+    return len(arrays) == 1 and np.ndim(key[-1]) == 1

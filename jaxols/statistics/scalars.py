@@ -1,0 +1,74 @@
+"""The statistics that are one number for each regression.
+
+Each takes the array module, NumPy or `jax.numpy`: they are too cheap to be worth a transfer.
+"""
+
+from types import ModuleType
+
+from jax import Array
+
+from jaxols.core.solution import Solution
+from jaxols.core.status import FAILED, PUBLIC, Note, has
+
+
+def status(xp: ModuleType, solution: Solution) -> Array:
+    return solution.outcome.flags & PUBLIC
+
+
+def ok(xp: ModuleType, solution: Solution) -> Array:
+    return status(xp, solution) == 0
+
+
+def nobs(xp: ModuleType, solution: Solution) -> Array:
+    return solution.design.nobs + xp.zeros_like(solution.outcome.flags, solution.design.nobs.dtype)
+
+
+def rank(xp: ModuleType, solution: Solution) -> Array:
+    design, outcome = solution
+    dropped = (design.slack > 0).sum(-1, dtype=design.nobs.dtype)
+    return xp.where(has(outcome.flags, FAILED), 0, outcome.coef.shape[-1] - dropped)
+
+
+def df_resid(xp: ModuleType, solution: Solution) -> Array:
+    return xp.maximum(solution.design.nobs - rank(xp, solution), 0)
+
+
+def rss(xp: ModuleType, solution: Solution) -> Array:
+    return xp.square(solution.outcome.residual_norm)
+
+
+def sigma2_mle(xp: ModuleType, solution: Solution) -> Array:
+    norm = solution.outcome.residual_norm
+    return norm * (norm / solution.design.nobs.astype(norm.dtype))
+
+
+def sigma(xp: ModuleType, solution: Solution) -> Array:
+    return solution.outcome.residual_norm / xp.sqrt(_usable_df(xp, solution))
+
+
+def sigma2(xp: ModuleType, solution: Solution) -> Array:
+    return xp.square(sigma(xp, solution))
+
+
+def r2(xp: ModuleType, solution: Solution) -> Array:
+    return 1 - _unexplained(xp, solution)
+
+
+def adj_r2(xp: ModuleType, solution: Solution) -> Array:
+    centred = has(solution.outcome.flags, Note.CENTRED).astype(solution.design.nobs.dtype)
+    df = _usable_df(xp, solution)
+    return 1 - _unexplained(xp, solution) * (solution.design.nobs - centred).astype(df.dtype) / df
+
+
+def _unexplained(xp: ModuleType, solution: Solution) -> Array:
+    outcome = solution.outcome
+    total = xp.where(outcome.total_norm > 0, outcome.total_norm, xp.nan)
+    share = xp.square(outcome.residual_norm / total)
+    # Only a penalty on the user's own constant column can fit worse than the mean does.
+    return xp.where((share > 1) & ~has(outcome.flags, Note.PENALISED), 1, share)
+
+
+def _usable_df(xp: ModuleType, solution: Solution) -> Array:
+    """The residual degrees of freedom as a float; NaN if there are none, or under a penalty."""
+    df = df_resid(xp, solution).astype(solution.outcome.residual_norm.dtype)
+    return xp.where((df > 0) & ~has(solution.outcome.flags, Note.PENALISED), df, xp.nan)
