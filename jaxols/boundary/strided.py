@@ -1,6 +1,7 @@
 """Arrays as a flat buffer and strides, so that no layout or broadcast costs a copy."""
 
 import math
+import mmap
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -53,20 +54,32 @@ class View:
 def borrow(array: np.ndarray) -> tuple[Buffer, Shape | None]:
     """A buffer that XLA's CPU client reads in place, with its strides (`None`: row-major).
 
-    The buffer aliases `array`, so the computation must finish before the caller returns. It starts
-    up to 63 bytes early, in the cache line of the lowest element; no index points at those bytes.
+    The buffer aliases `array`, so the computation must finish before the caller returns. It is
+    widened to whole cache lines within the array's own pages; no index points at the added bytes.
     """
     size = array.itemsize
     if array.nbytes < _COPY_BYTES or not array.flags.aligned:
         return Buffer(array.ravel()), None
     strides = tuple(stride // size for stride in array.strides)
     reach = [stride * (n - 1) for n, stride in zip(array.shape, strides, strict=True)]
-    below = -sum(r for r in reach if r < 0)
-    offset = below + (array.ctypes.data - below * size) % _ALIGNMENT // size
-    aligned = as_strided(array, (2,), (-offset * size,))[1:]
-    # The length leaves the address out, or every allocation could compile anew.
-    length = sum(map(abs, reach)) + 1
-    return Buffer(as_strided(aligned, (length + offset - below,), (size,)), np.int64(offset)), strides
+    lowest = array.ctypes.data + size * sum(r for r in reach if r < 0)
+    span = size * (sum(map(abs, reach)) + 1)
+    start = lowest - lowest % _ALIGNMENT
+    # Each length compiles a program, so it depends on the address only at the end of a page.
+    length = span + _ALIGNMENT
+    if (start + length - 1) // mmap.PAGESIZE > (lowest + span - 1) // mmap.PAGESIZE:
+        length = lowest + span - start
+    first = as_strided(array, (2,), (start - array.ctypes.data,))[1:]
+    offset = np.int64((array.ctypes.data - start) // size)
+    return Buffer(as_strided(first, (length // size,), (size,)), offset), strides
+
+
+def aligned_empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
+    """An array that can become a JAX array on the CPU without a copy."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 def address(index: Array, shape: Shape, strides: Shape) -> Array:

@@ -32,6 +32,14 @@ def is_eager_on_cpu(values: Iterable[Any]) -> bool:
     return all([device.platform for device in array.devices()] == ["cpu"] for array in arrays)
 
 
+def placed_like(values: Iterable[Any], results: T) -> T:
+    """`results` as JAX arrays, on the device that one of `values` is committed to, if any."""
+    if any_jax(jax.tree.leaves(results)):
+        return results
+    devices = [v.device for v in values if isinstance(v, jax.Array) and v.committed]
+    return jax.device_put(results, next(iter(devices), None))
+
+
 def as_jax(values: Values) -> Buffer:
     """A buffer in JAX's current mode. NumPy data that must narrow keeps the rest in `low`."""
     if isinstance(values, jax.Array):

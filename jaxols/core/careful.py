@@ -7,10 +7,10 @@ from jax import Array
 from jaxols.core.centred import centred_factor, column_norms
 from jaxols.core.constant import may_be_constant
 from jaxols.core.floats import is_moderate
-from jaxols.core.loops import total
+from jaxols.core.loops import largest, total
 from jaxols.core.problem import Problem
 from jaxols.core.rank import TRUSTED, Revealed, column_noise, reveal
-from jaxols.core.solution import Design, Outcome, Solution, conclude, pack
+from jaxols.core.solution import Solution, assemble, conclude, pack
 from jaxols.core.status import Note, Status, Todo, bit
 from jaxols.core.survey import survey
 
@@ -38,7 +38,7 @@ def solve_carefully(problem: Problem, items: Array) -> Solution:
     residual_norm = column_norms(revealed.remainder[k:, :rows])
     slopes, inverse = _in_users_units(revealed, norms, left, unit)
 
-    doubt = jnp.where(kept, revealed.noise[:k] / left[:k], 0).max(0, initial=0)
+    doubt = largest(jnp.where(kept, revealed.noise[:k] / left[:k], 0), 0)
     # The error of normal equations is the square of what their factor's error suggests.
     flags = bit(Status.ILL_CONDITIONED, doubt > (4 * TRUSTED if error else TRUSTED))
     if not options.statistics:
@@ -62,14 +62,10 @@ def solve_carefully(problem: Problem, items: Array) -> Solution:
     usable = finite[:k].all(0) & finite[k:] & (jnp.abs(slopes) <= np.finfo(spec.dtype).max).all(1)
     flags |= jnp.where(found.status != 0, found.status, bit(Status.NON_FINITE, ~usable))
 
-    centre = level = None
-    if options.intercept:
-        centre, level = (means[0][:k].T, means[1][:k].T), (means[0][k:].T, means[1][k:].T)
     slack = jnp.maximum(revealed.noise[:k] / unit[:k], np.finfo(problem.dtype).tiny)
-    design = Design(pack(inverse).T, jnp.where(kept, 0, slack).T, found.nobs, root_weight, centre)
-    outcome_norms = ((norm / unit[k:]).T for norm in (residual_norm, norms[k:]))
-    outcome = Outcome(jnp.moveaxis(slopes, -1, 0), *outcome_norms, level, flags.T)
-    return conclude(spec, design, outcome)
+    design = pack(inverse), jnp.where(kept, 0, slack), found.nobs, root_weight
+    outcome = slopes, residual_norm / unit[k:], norms[k:] / unit[k:]
+    return conclude(spec, assemble(design, outcome, means if options.intercept else None, flags))
 
 
 def _in_users_units(

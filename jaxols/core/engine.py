@@ -17,21 +17,56 @@ from jaxols.core.ladder import Rung, climb, first_pass, outstanding, rungs
 from jaxols.core.plan import PLANS, Plan
 from jaxols.core.problem import Operands, Problem, Spec, working_dtype
 from jaxols.core.solution import Solution
-
-# XLA prefers 256-bit vectors even where wider ones are faster. Only an outermost jit can say so.
-_CPU_OPTIONS = {"xla_cpu_prefer_vector_width": 512}
+from jaxols.core.threads import share_out, solve_shares
 
 
 def solve_on_cpu(spec: Spec, buffers: Operands[Buffer]) -> Solution:
-    """Solve concrete arrays, and wait for the result.
+    """Solve concrete arrays and wait for the result, whose leaves may be NumPy or JAX arrays."""
+    shares = share_out(spec)
+    if shares is None:
+        return _ALL_CORES.solve(spec, buffers)
+    placed = Operands._make(
+        buffer and jax.device_put(buffer._replace(offset=None))._replace(offset=buffer.offset)
+        for buffer in buffers
+    )
+    return solve_shares(_ONE_CORE.solve, spec, placed, shares)
 
-    Reading the flags between the steps means that a step is compiled only once data needs it.
-    """
-    solution, flags = _first_pass(spec, PLANS["cpu"], buffers)
-    for rung in rungs(spec):
-        if int(np.asarray(flags)) & rung.todo:
-            solution, flags = _climb(spec, PLANS["cpu"], rung, buffers, solution)
-    return solution
+
+class _Stepwise:
+    """The ladder as separate programs, so that a step is compiled only once data needs it."""
+
+    def __init__(self, plan: Plan, **options: Any) -> None:
+        def first(spec: Spec, buffers: Operands[Buffer]) -> tuple[Solution, Array]:
+            with _tracing(spec, plan):
+                solution = first_pass(Problem(spec, buffers, plan))
+                return solution, outstanding(solution)
+
+        def extra(
+            spec: Spec, rung: Rung, buffers: Operands[Buffer], solution: Solution
+        ) -> tuple[Solution, Array]:
+            with _tracing(spec, plan):
+                solution = climb(Problem(spec, buffers, plan), rung, solution)
+                return solution, outstanding(solution)
+
+        # XLA prefers 256-bit vectors even where wider ones are faster.
+        jit = partial(jax.jit, compiler_options={"xla_cpu_prefer_vector_width": 512, **options})
+        self._first = jit(first, static_argnums=0)
+        self._extra = jit(extra, static_argnums=(0, 1), donate_argnums=3)
+
+    def solve(self, spec: Spec, buffers: Operands[Buffer]) -> Solution:
+        solution, flags = self._first(spec, buffers)
+        for rung in rungs(spec):
+            if int(np.asarray(flags)) & rung.todo:
+                solution, flags = self._extra(spec, rung, buffers, solution)
+        return solution
+
+
+_ALL_CORES = _Stepwise(PLANS["cpu"])
+_ONE_CORE = _Stepwise(
+    PLANS["core"],
+    xla_disable_hlo_passes="cpu-parallel-task-assigner",
+    xla_cpu_multi_thread_eigen=False,
+)
 
 
 @partial(jax.jit, static_argnums=0)
@@ -56,26 +91,11 @@ def solve_with(spec: Spec, plan: Plan, buffers: Operands[Buffer]) -> Solution:
         return solution
 
 
-@partial(jax.jit, static_argnums=(0, 1), compiler_options=_CPU_OPTIONS)
-def _first_pass(spec: Spec, plan: Plan, buffers: Operands[Buffer]) -> tuple[Solution, Array]:
-    with _tracing(spec, plan):
-        solution = first_pass(Problem(spec, buffers, plan))
-        return solution, outstanding(solution)
-
-
-@partial(jax.jit, static_argnums=(0, 1, 2), donate_argnums=4, compiler_options=_CPU_OPTIONS)
-def _climb(
-    spec: Spec, plan: Plan, rung: Rung, buffers: Operands[Buffer], solution: Solution
-) -> tuple[Solution, Array]:
-    with _tracing(spec, plan):
-        solution = climb(Problem(spec, buffers, plan), rung, solution)
-        return solution, outstanding(solution)
-
-
 @contextmanager
 def _tracing(spec: Spec, plan: Plan) -> Iterator[None]:
     """The core's own rules for types, whatever the caller's are. They are local to the thread."""
-    with jax.enable_x64(working_dtype(spec, plan) == np.float64), standard_promotion():
+    wide = working_dtype(spec, plan) == np.float64 or spec.count_dtype == np.int64
+    with jax.enable_x64(wide), standard_promotion():
         yield
 
 

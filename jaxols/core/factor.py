@@ -38,15 +38,18 @@ def factor_by_cholesky(problem: Problem, items: Array, frame: Frame) -> tuple[Fa
     """
     p = problem.spec.p
     cross, squares, error = moments(problem, items, frame)
-    cross = jnp.moveaxis(cross, -1, 0)
     jitter = 2 * error + p * problem.eps
-    diagonal = jnp.diagonal(cross[:, :p], axis1=1, axis2=2)
-    raised = jnp.eye(p) * jnp.where(diagonal > 0, jitter * diagonal, 1)[:, None]
-    lower = lax.linalg.cholesky(cross[:, :p] + raised, symmetrize_input=False)
-    rotated = lax.linalg.triangular_solve(lower, cross[:, p:], lower=True, transpose_a=True)
-    residual = jnp.sqrt(jnp.maximum(squares.T - jnp.square(rotated).sum(-1), 0))
-    triangle = jnp.concatenate([jnp.where(diagonal[..., None] > 0, lower, 0), rotated], 1)
-    return _with_residuals(triangle, residual), jitter**0.5
+
+    def factorise(cross: Array, squares: Array) -> tuple[Array, Array]:
+        diagonal = jnp.diagonal(cross[:p])
+        raised = cross[:p] + jnp.diag(jnp.where(diagonal > 0, jitter * diagonal, 1))
+        lower = lax.linalg.cholesky(raised, symmetrize_input=False)
+        rotated = lax.linalg.triangular_solve(lower, cross[p:], lower=True, transpose_a=True)
+        residual = jnp.sqrt(jnp.maximum(squares - jnp.square(rotated).sum(-1), 0))
+        return jnp.concatenate([jnp.where(diagonal[:, None] > 0, lower, 0), rotated]), residual
+
+    parts = problem.each_matrix(factorise, jnp.moveaxis(cross, -1, 0), squares.T)
+    return _with_residuals(*parts), jitter**0.5
 
 
 def rows_as_factor(problem: Problem, items: Array, frame: Frame) -> Factor:

@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 T = TypeVar("T")
@@ -20,12 +21,21 @@ def ceil_div(a: int, b: int) -> int:
 
 def even_width(total: int, most: int) -> int:
     """The width, at most `most`, that covers `total` in the fewest steps with the least overlap."""
-    return ceil_div(total, ceil_div(total, max(most, 1)))
+    width = ceil_div(total, ceil_div(total, max(most, 1)))
+    whole_vectors = LANES * ceil_div(width, LANES)
+    return whole_vectors if whole_vectors <= min(most, total) and width < total else width
 
 
-def take(array: Array, index: Array) -> Array:
+def take(array: Array, index: Array | np.ndarray) -> Array:
     """`array[index]` for an index known to be in range."""
+    if array.size == 0:
+        return jnp.zeros(index.shape + array.shape[1:], array.dtype)
     return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def pick(array: Array, index: Array, axis: int) -> Array:
+    """`array` at one `index` along `axis`, known to be in range."""
+    return lax.dynamic_index_in_dim(array, index, axis, False, allow_negative_indices=False)
 
 
 def in_chunks(function: Callable[[Array], T], total: int, most: int) -> T:
@@ -85,15 +95,24 @@ def _when(condition: Array, function: Callable[[T], T], state: T) -> T:
 
 
 def materialise(array: Array) -> Array:
-    """Make XLA write a float `array` to memory, row-major, and not recompute it in each reader.
+    """Make XLA write `array` to memory, row-major, and not recompute it in each reader.
 
     The CPU back end drops `optimization_barrier` before it fuses, but it cannot see through a loop,
     even this one that never runs.
     """
-    if array.size == 0:
+    if array.size == 0 or not jnp.issubdtype(array.dtype, jnp.floating):
         return array
     flat = lax.while_loop(lambda flat: flat[0] > flat[0], lax.neg, array.ravel())
     return flat.reshape(array.shape)
+
+
+def together(arrays: Sequence[Array]) -> list[Array]:
+    """Write out arrays of one shape in a single loop, so that they share their reads.
+
+    On CPU only a reduction can have several results. This one keeps the last of two equal values.
+    """
+    twice = [lax.broadcast(array, (2,)) for array in arrays]
+    return list(lax.reduce(twice, [a.dtype.type(0) for a in arrays], lambda _, last: last, (0,)))
 
 
 def sums(terms: Sequence[Array], axis: int) -> list[Array]:
@@ -106,6 +125,12 @@ def sums(terms: Sequence[Array], axis: int) -> list[Array]:
             (axis % terms[0].ndim,),
         )
     )
+
+
+def largest(values: Array, axis: int) -> Array:
+    """The maximum of values that are not negative, fused like `sums`."""
+    zero = values.dtype.type(0)
+    return lax.reduce(values, zero, lambda a, b: lax.select(a > b, a, b), (axis % values.ndim,))
 
 
 def total(terms: Array, axis: int) -> Array:

@@ -6,7 +6,7 @@ from jax import Array, lax
 from jaxols.core.centred import centred_factor
 from jaxols.core.floats import norm
 from jaxols.core.problem import Problem
-from jaxols.core.solution import Solution, conclude, unpack
+from jaxols.core.solution import Solution, conclude, items_last, unpack
 from jaxols.core.survey import survey
 
 
@@ -18,7 +18,9 @@ def minimise_norm(problem: Problem, items: Array, solution: Solution) -> Solutio
     in_slot = kept & (jnp.cumsum(kept, -1) == 1 + jnp.arange(matrix.shape[1])[:, None])
     targets = jnp.where(in_slot[:, None], outcome.coef[:, :, None], 0).sum(-1)
     equations = jnp.where(kept, in_slot, matrix)
-    coef, _ = _shortest(equations, targets, jnp.zeros(len(items), matrix.dtype))
+    coef, _ = problem.each_matrix(
+        _shortest, equations, targets, jnp.zeros(len(items), matrix.dtype)
+    )
     return Solution(design, outcome._replace(coef=coef))
 
 
@@ -30,23 +32,23 @@ def solve_dual(problem: Problem, items: Array, solution: Solution) -> Solution:
     k, found = problem.spec.k, survey(problem, items)
     centred = centred_factor(problem, items, found)
     columns = jnp.moveaxis(centred.columns / centred.unit[:, None], -1, 0)
-    coef, residual = _shortest(columns[:, :k].mT, columns[:, k:], jnp.sqrt(found.ridge))
+    arguments = columns[:, :k].mT, columns[:, k:], jnp.sqrt(found.ridge)
+    coef, residual = problem.each_matrix(_shortest, *arguments)
     outcome = solution.outcome._replace(coef=coef, residual_norm=norm(residual, -1))
-    return conclude(problem.spec, solution.design, outcome)
+    return conclude(problem.spec, items_last(Solution(solution.design, outcome)))
 
 
 def _shortest(equations: Array, targets: Array, give: Array) -> tuple[Array, Array]:
     """The shortest (b, e) with `equations @ b + give * e = targets`; returns b and `give * e`.
 
-    Shapes: (items, rows, k), (items, outcomes, rows) and (items,). A row may be all zeros.
+    `targets` has a row for each outcome. An equation may be all zeros.
     """
-    _, rows, k = equations.shape
-    give = jnp.where((equations == 0).all(-1) & (give[:, None] == 0), 1, give[:, None])
-    columns = jnp.concatenate([equations.mT, jnp.eye(rows) * give[:, None]], 1)
+    k = equations.shape[1]
+    give = jnp.where((equations == 0).all(1) & (give == 0), 1, give)
+    columns = jnp.concatenate([equations.T, jnp.diag(give)])
     # Householder QR keeps small unknowns accurate only if the large rows come first.
-    order = jnp.argsort(-jnp.abs(columns).max(-1), 1)[..., None]
-    q, r = jnp.linalg.qr(jnp.take_along_axis(columns, order, 1))
+    order = jnp.argsort(-jnp.abs(columns).max(1))
+    q, r = jnp.linalg.qr(columns[order])
     rotated = lax.linalg.triangular_solve(r, targets, lower=False)
-    unknowns = jnp.einsum("iur,imr->ium", q, rotated, precision="highest")
-    unknowns = jnp.take_along_axis(unknowns, jnp.argsort(order, 1), 1).mT
-    return unknowns[..., :k], unknowns[..., k:] * give[:, None]
+    unknowns = jnp.matmul(rotated, q.T, precision="highest")[:, jnp.argsort(order)]
+    return unknowns[:, :k], unknowns[:, k:] * give

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxols.core.loops import CHAIN, LANES, ceil_div, materialise, sums, take, total
+from jaxols.core.loops import CHAIN, LANES, ceil_div, sums, take, together, total
 from jaxols.core.problem import Problem
 from jaxols.core.rows import Cut, Frame, Tile, sweep
 
@@ -61,10 +61,17 @@ def _lanes(problem: Problem, items: Array, frame: Frame) -> tuple[Array, Array, 
         segments, pieces, length = tile.row.shape
         blocks = [b.swapaxes(2, 3) for b in tile.columns(frame, problem.options.intercept)]
         blocks += blocks[-1:] * (2 * couples - p - 1)
-        runs = materialise(jnp.concatenate(blocks, 2)).reshape(-1, 2, length // LANES, LANES)
+        starts = np.cumsum([0] + [block.shape[2] for block in blocks])
+        halves = [
+            jnp.concatenate(
+                [b[:, :, (a - s) % 2 :: 2] for b, s in zip(blocks, starts, strict=False)], 2
+            )
+            for a in (0, 1)
+        ]
+        runs = [half.reshape(-1, length // LANES, LANES) for half in together(halves)]
         # Indexing the leading axis alone keeps XLA from choosing another layout for the gather.
         base = couples * np.arange(segments * pieces, dtype=np.int32)[:, None]
-        u, v = ([take(runs[:, a], (base + side).ravel()) for a in (0, 1)] for side in (left, right))
+        u, v = ([take(run, (base + side).ravel()) for run in runs] for side in (left, right))
         parts = sums([a * b for a in u for b in v], 1)
         parts = sums([part.reshape(segments, pieces, -1) for part in parts], 1)
         parts = sums([part.reshape(segments, -1, LANES) for part in parts], 2)

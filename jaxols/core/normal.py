@@ -6,14 +6,17 @@ from jax import Array, lax
 
 from jaxols.core.constant import may_be_constant
 from jaxols.core.floats import is_moderate
-from jaxols.core.loops import sums
+from jaxols.core.loops import largest, materialise, pick, sums, total
 from jaxols.core.moments import Moments, moments
 from jaxols.core.problem import Problem
 from jaxols.core.rank import TRUSTED, column_noise
 from jaxols.core.rows import Frame
-from jaxols.core.solution import Design, Outcome, Solution, conclude, mean_pair, pack
+from jaxols.core.solution import Solution, assemble, conclude, mean_pair, pack
 from jaxols.core.status import Note, Status, Todo, bit
 from jaxols.core.survey import survey
+
+# Past this many columns the library factorises faster than the loop over all items.
+_LARGE = 96
 
 
 def solve_normal(problem: Problem, items: Array) -> Solution:
@@ -36,7 +39,12 @@ def solve_normal(problem: Problem, items: Array) -> Solution:
         cross = cross[1:, 1:] - rest[:, None] * column_sums[:k]
         raw_sizes = raw_sizes + weight * jnp.square(anchor[:k] + rest[:k])
     diagonal = jnp.eye(*cross.shape[:2], dtype=bool)[..., None]
-    table, explained = _eliminate(jnp.where(diagonal, cross + found.ridge, cross))
+    table = jnp.where(diagonal, cross + found.ridge, cross)
+    if k <= _LARGE:
+        table, explained = _eliminate(table)
+    else:
+        table, explained = problem.each_matrix(_eliminate_large, jnp.moveaxis(table, -1, 0))
+        table, explained = jnp.moveaxis(table, 0, -1), explained.T
 
     pivots = _diagonal(table)
     slopes = -table[k:]
@@ -54,7 +62,7 @@ def solve_normal(problem: Problem, items: Array) -> Solution:
         1,
     )
     rss = squares - explained - jnp.where(found.ridge > 0, found.ridge * coef_size[k:], 0)
-    growth = jnp.where(pivots > 0, cancelled[:k] / pivots, jnp.inf).max(0, initial=1)
+    growth = largest(jnp.where(pivots > 0, cancelled[:k] / pivots, jnp.inf), 0)
     allowed = (1e-4 if options.method == "cholesky" else problem.tolerance) / error
     sound = (growth < allowed) & is_moderate(sizes[:k]).all(0) & is_moderate(weight)
     sound &= (rounding[:k] < TRUSTED * jnp.sqrt(pivots)).all(0)
@@ -62,36 +70,27 @@ def solve_normal(problem: Problem, items: Array) -> Solution:
     terms, coef_size = cancelled[k:] + sizes[k:], cancelled[k:]
     if options.intercept:
         means = anchor + rest
-        coef_size += weight * jnp.square(means[k:] - (slopes * means[:k]).sum(1))
+        coef_size += weight * jnp.square(means[k:] - total(slopes * means[:k], 1))
     # Coefficients far smaller than the outcome have few correct digits by any method.
     accurate = growth * jnp.sqrt(terms / spec.n) < allowed * jnp.sqrt(coef_size)
     if options.statistics:
         accurate &= terms < allowed * rss
     in_range = is_moderate(sizes[k:]) & (jnp.abs(slopes) < np.finfo(spec.dtype).max).all(1)
-    flags = jnp.select(
-        [~sound, ~in_range, ~accurate & (options.method == "auto")],
-        [bit(todo, True) for todo in (Todo.FACTOR_DESIGN, Todo.FACTOR_OUTCOME, Todo.REFINE)],
-        0,
-    )
+    flags = bit(Todo.REFINE, ~accurate & (options.method == "auto"))
+    flags = jnp.where(in_range, flags, int(Todo.FACTOR_OUTCOME))
+    # An infinite square may be overflow, which the other route can cure. NaN cannot be.
+    hopeless = jnp.isnan(sizes[:k]).any(0) | (found.status != 0)
+    flags = jnp.where(sound | hopeless, flags, int(Todo.FACTOR_DESIGN))
     flags |= bit(Note.PENALISED, found.ridge > 0)
     flags |= may_be_constant(problem, found, jnp.sqrt(raw_sizes / weight))
-    # An infinite square may be overflow, which the other route can cure. NaN cannot be.
-    unusable = jnp.isnan(sizes[:k]).any(0) | jnp.isnan(sizes[k:])
+    unusable = hopeless | jnp.isnan(sizes[k:])
     flags |= jnp.where(found.status != 0, found.status, bit(Status.NON_FINITE, unusable))
 
     inverse = combination[:k] * lax.rsqrt(pivots)[:, None]
-    centre = level = None
-    if options.intercept:
-        centre, level = mean_pair(anchor[:k].T, rest[:k].T), mean_pair(anchor[k:].T, rest[k:].T)
-    design = Design(
-        pack(inverse.swapaxes(0, 1)).T,
-        jnp.zeros_like(pivots.T),
-        found.nobs,
-        jnp.sqrt(weight),
-        centre,
-    )
-    norms = (jnp.sqrt(jnp.maximum(square, 0)).T for square in (rss, squares))
-    return conclude(spec, design, Outcome(jnp.moveaxis(slopes, -1, 0), *norms, level, flags.T))
+    mean = mean_pair(anchor, rest) if options.intercept else None
+    norms = [jnp.sqrt(jnp.maximum(square, 0)) for square in (rss, squares)]
+    design = pack(inverse.swapaxes(0, 1)), jnp.zeros_like(pivots), found.nobs, jnp.sqrt(weight)
+    return conclude(spec, assemble(design, (slopes, *norms), mean, flags))
 
 
 def _eliminate(table: Array) -> tuple[Array, Array]:
@@ -101,19 +100,29 @@ def _eliminate(table: Array) -> tuple[Array, Array]:
     column i on the earlier ones. Also returns the sum of squares explained in each outcome.
     """
     height, k, width = table.shape
-    row, column = jnp.arange(height)[:, None], jnp.arange(k)[:, None]
+    row, column = jnp.arange(height)[:, None, None], jnp.arange(k)[:, None]
 
     def step(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         table, explained = state
-        pivot_row = lax.dynamic_index_in_dim(table, j, 0, False, allow_negative_indices=False)
-        under = lax.dynamic_index_in_dim(table, j, 1, False, allow_negative_indices=False)
-        pivot = lax.dynamic_index_in_dim(under, j, 0, False, allow_negative_indices=False)
-        multiple = under / pivot
+        # Read from copies, so that the table is updated in place.
+        pivot_row, under = (materialise(pick(table, j, axis)) for axis in (0, 1))
+        multiple = under * (1 / pick(under, j, 0))
         reduced = jnp.where(column == j, -multiple[:, None], table - multiple[:, None] * pivot_row)
-        return jnp.where((row > j)[..., None], reduced, table), explained + (multiple * under)[k:]
+        return jnp.where(row > j, reduced, table), explained + (multiple * under)[k:]
 
     state = table, jnp.zeros((height - k, width), table.dtype)
     return lax.fori_loop(0, k, step, state) if k else state
+
+
+def _eliminate_large(table: Array) -> tuple[Array, Array]:
+    """`_eliminate` for one matrix, by the device's library, which pays once it is large."""
+    k = table.shape[1]
+    lower = lax.linalg.cholesky(table[:k], symmetrize_input=False)
+    rotated = lax.linalg.triangular_solve(lower, table[k:], lower=True, transpose_a=True)
+    rows = jnp.concatenate([jnp.tril(lower, -1), rotated])
+    table = -lax.linalg.triangular_solve(lower, rows, lower=True)
+    table = jnp.where(jnp.eye(*table.shape, dtype=bool), jnp.square(jnp.diagonal(lower)), table)
+    return table, jnp.square(rotated).sum(-1)
 
 
 def _diagonal(table: Array) -> Array:
@@ -123,5 +132,3 @@ def _diagonal(table: Array) -> Array:
 
 def _squared_norms(summed: Moments) -> Array:
     return jnp.concatenate([_diagonal(summed.cross), summed.squares])
-
-

@@ -14,8 +14,7 @@ class Plan:
 
     float64: bool
     """Whether float32 data is accumulated in float64."""
-    cached: bool
-    """Whether the device is a CPU, whose kernels run out of its caches."""
+    cpu: bool
     tile_bytes: int
     """The size of the rows that one step copies."""
     chunk_bytes: int
@@ -38,6 +37,7 @@ class Plan:
 # Only the CPU's row comes from measurements.
 PLANS = {
     "cpu": Plan(True, True, 4 * _MB, 2 * _MB, fused_columns=7, lanes_columns=130),
+    "core": Plan(True, True, 3 * _MB // 4, 5 * _MB // 8, fused_columns=7, lanes_columns=130),
     "gpu": Plan(True, False, 128 * _MB, 64 * _MB, fused_columns=10, lanes_columns=0),
     "tpu": Plan(False, False, 64 * _MB, 32 * _MB, fused_columns=10, lanes_columns=0),
 }

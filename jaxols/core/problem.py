@@ -1,13 +1,15 @@
 """A batch of regressions, and the numbering by which the core works through it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxols.boundary.options import Options
 from jaxols.boundary.strided import Buffer, Shape, View, address
@@ -129,7 +131,17 @@ class Problem:
         """How many items to solve together, if each needs that many working values."""
         most = self.plan.chunk_bytes // (max(values_per_item, 1) * self.dtype.itemsize)
         # Items are the contiguous axis of the small matrices. A few of them vectorise worst.
-        return most if min(most, self.items) >= LANES else 1
+        return most // LANES * LANES if min(most, self.items) >= LANES else 1
+
+    def each_matrix(self, function: Callable[..., T], *arrays: Array) -> T:
+        """`vmap(function)(*arrays)`, for a function that calls `lax.linalg`.
+
+        On CPU, jaxlib hands a batch of matrices to XLA's thread pool and blocks until they are
+        done. Two such calls at once can take every thread of the pool, and wait for ever.
+        """
+        if self.plan.cpu:
+            return lax.map(lambda matrices: function(*matrices), arrays)
+        return jax.vmap(function)(*arrays)
 
     def locate(self, items: Array, view: View) -> Array:
         """Where each item starts in an array that is the same for all outcomes."""

@@ -12,7 +12,7 @@ from jaxols.core.floats import Pair, pair_sum, two_product, two_sum
 from jaxols.core.loops import materialise, sums, total
 from jaxols.core.problem import Problem
 from jaxols.core.rows import Cut, Tile, read_ridge, sweep
-from jaxols.core.solution import Solution, conclude, mean_pair, slopes_of, whitener
+from jaxols.core.solution import Solution, conclude, items_last, mean_pair, slopes_of, whitener
 
 
 def refine(problem: Problem, items: Array, solution: Solution, *, doubled: bool) -> Solution:
@@ -55,7 +55,7 @@ def refine(problem: Problem, items: Array, solution: Solution, *, doubled: bool)
         total_norm=total_norm,
         level=level,
     )
-    return conclude(spec, design, outcome)
+    return conclude(spec, items_last(Solution(design, outcome)))
 
 
 def _split(mean: Pair | None, like: Array) -> Pair:

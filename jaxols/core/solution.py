@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 
 from jaxols.core.floats import Pair, leading_bits, two_sum
+from jaxols.core.loops import materialise, sums, take
 from jaxols.core.problem import Spec
-from jaxols.core.status import FAILED, Note, Status, bit, has
+from jaxols.core.status import FAILED, Note, Status, Todo, bit, has
 
 
 class Design(NamedTuple):
@@ -54,7 +55,7 @@ def pack(matrix: Array) -> Array:
     """`Design.inverse`, from a matrix in the first two axes. The packed axis comes first."""
     rows, columns = np.triu_indices(matrix.shape[0], m=matrix.shape[1])
     flat = matrix.reshape(matrix.shape[0] * matrix.shape[1], *matrix.shape[2:])
-    return flat[(rows * matrix.shape[1] + columns).astype(np.int32)]
+    return take(flat, (rows * matrix.shape[1] + columns).astype(np.int32))
 
 
 def unpack(design: Design) -> Array:
@@ -96,38 +97,56 @@ def mean_pair(shift: Array, rest: Array) -> Pair:
     return high, (rounded - high) + error
 
 
-def conclude(spec: Spec, design: Design, outcome: Outcome) -> Solution:
+def assemble(
+    design: tuple[Array, ...], outcome: tuple[Array, ...], means: Pair | None, flags: Array
+) -> Solution:
+    """A solution from its leading fields, the means of [X y], and its flags."""
+    k = len(design[1])
+    centre = None if means is None else (means[0][:k], means[1][:k])
+    level = None if means is None else (means[0][k:], means[1][k:])
+    return Solution(Design._make((*design, centre)), Outcome._make((*outcome, level, flags)))
+
+
+def items_last(solution: Solution) -> Solution:
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), solution)
+
+
+def conclude(spec: Spec, solution: Solution) -> Solution:
     """Complete a solution of the centred columns, and round it to the dtype of the results.
 
-    Both have a leading axis of items, and `outcome` a second of outcomes. Its `coef` holds the
-    slopes alone, with zero for dropped columns.
+    It comes with the items last, and with the slopes alone in `coef`, zero for dropped columns.
+    It leaves with the items first, and then the outcomes.
     """
-    coef, flags = outcome.coef, outcome.flags
-    dropped = design.slack[:, None] > 0
-    rank = spec.p - dropped.sum(-1)
+    design, outcome = solution
+    coef, flags, dropped = outcome.coef, outcome.flags, design.slack > 0
+    rank = spec.p - dropped.sum(0)
     flags |= bit(Status.RANK_DEFICIENT, rank < spec.p)
-    saturated = (design.nobs[:, None] <= rank) & ~has(flags, Note.PENALISED)
+    saturated = (design.nobs <= rank) & ~has(flags, Note.PENALISED)
     flags |= bit(Status.NO_DEGREES_OF_FREEDOM, saturated)
     if design.centre is not None and outcome.level is not None:
-        high, low = (
-            level - (centre[:, None] * coef).sum(-1)
-            for level, centre in zip(outcome.level, design.centre, strict=True)
-        )
-        coef = jnp.concatenate([(high + low)[..., None], coef], -1)
-        dropped = jnp.pad(dropped, ((0, 0), (0, 0), (1, 0)))
+        high, low = sums([part * coef for part in design.centre], 1)
+        intercept = (outcome.level[0] - high) + (outcome.level[1] - low)
+        coef = jnp.concatenate([intercept[:, None], coef], 1)
+        dropped = jnp.pad(dropped, ((1, 0), (0, 0)))
         flags |= int(Note.CENTRED)
 
     failed = has(flags, FAILED)
     outcome = outcome._replace(
-        coef=jnp.where(failed[..., None] | (dropped & spec.options.statistics), jnp.nan, coef),
+        coef=jnp.where(failed[:, None] | (dropped & spec.options.statistics), jnp.nan, coef),
         residual_norm=jnp.where(failed, jnp.nan, jnp.where(saturated, 0, outcome.residual_norm)),
-        flags=jnp.where(failed, flags & FAILED, flags),
+        flags=jnp.where(failed, flags & (FAILED | Todo.FACTOR_DESIGN), flags),
     )
     design = design._replace(
         nobs=design.nobs.astype(spec.count_dtype),
         slack=jnp.where(design.slack > 0, jnp.maximum(design.slack, np.finfo(spec.dtype).tiny), 0),
     )
-    return cast(Solution(design, outcome), spec.dtype)
+    rounded = cast(Solution(design, outcome), spec.dtype)
+    return jax.tree.map(_items_first, rounded)
+
+
+def _items_first(leaf: Array) -> Array:
+    # Fused with the transposition, the arithmetic that makes a leaf would not be vectorised.
+    return jnp.moveaxis(materialise(leaf) if leaf.size > leaf.shape[-1] else leaf, -1, 0)
 
 
 def cast(solution: Solution, dtype: np.dtype) -> Solution:

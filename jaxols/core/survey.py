@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxols.core.floats import reciprocal_power_of_two
+from jaxols.core.loops import largest, total
 from jaxols.core.problem import Problem
 from jaxols.core.rows import Cut, Frame, Tile, read, read_ridge, sweep
 from jaxols.core.status import Status, bit
@@ -22,7 +23,7 @@ class Survey(NamedTuple):
     heaviest: Array
     """The largest weight."""
     anchor: Array
-    """The row of [X y] that has it."""
+    """The first used row of [X y]."""
     ridge: Array
     status: Array
 
@@ -31,8 +32,10 @@ def survey(problem: Problem, items: Array) -> Survey:
     spec, buffers = problem.spec, problem.buffers
     if problem.options.drop_missing or any(buffer is not None for buffer in buffers.by_row):
         copied = spec.k + problem.block if problem.options.drop_missing else 1
-        parts = sweep(problem, items, Cut.of(spec.n, _SEGMENT), copied, _tally_tile)
-        nobs, weight, heaviest, row = _tally(*parts, axes=(1,))
+        tallies, weights = sweep(problem, items, Cut.of(spec.n, _SEGMENT), copied, _tally)
+        nobs, row = _count_and_first(*tallies)
+        weight, heaviest = total(weights[0], 1), largest(weights[1], 1)
+        row = jnp.minimum(row, spec.n - 1)
     else:
         nobs, row = jnp.full_like(items, spec.n), jnp.zeros_like(items)
         weight, heaviest = nobs.astype(problem.dtype), jnp.ones(len(items), problem.dtype)
@@ -50,19 +53,20 @@ def _too_many(nobs: Array, dtype: jnp.dtype) -> Array:
     return (nobs < 0) | (nobs >= jnp.iinfo(dtype).max)
 
 
-def _tally_tile(tile: Tile) -> tuple[Array, ...]:
-    ones = jnp.ones(tile.row.shape, tile.x.high.dtype)
-    count = tile.keep(ones if tile.count is None else tile.count)
-    weight = tile.keep(ones) if tile.weight is None else tile.weight
-    return _tally(count.astype(int), weight, weight, tile.row, axes=(1, 2))
+def _tally(tile: Tile) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
+    used = tile.used[:, 0] if tile.used is not None else jnp.bool_(True)
+    count = jnp.where(used, 1 if tile.count is None else tile.count[:, 0].astype(int), 0)
+    row = jnp.where(used, tile.row[:, 0], jnp.iinfo(tile.row.dtype).max)
+    tally = _count_and_first(count, row)
+    if tile.weight is None:
+        weight = tally[0].astype(tile.x.high.dtype)
+        return tally, (weight, jnp.ones_like(weight))
+    return tally, (total(tile.weight[:, 0], 1), largest(tile.weight[:, 0], 1))
 
 
-def _tally(*parts: Array, axes: tuple[int, ...]) -> tuple[Array, ...]:
-    def merge(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
-        first = (a[2] > b[2]) | ((a[2] == b[2]) & (a[3] < b[3]))
-        return a[0] + b[0], a[1] + b[1], jnp.where(first, a[2], b[2]), jnp.where(first, a[3], b[3])
-
-    return lax.reduce(parts, tuple(part.dtype.type(0) for part in parts), merge, axes)
+def _count_and_first(count: Array, row: Array) -> tuple[Array, ...]:
+    start = count.dtype.type(0), row.dtype.type(jnp.iinfo(row.dtype).max)
+    return lax.reduce((count, row), start, lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])), (1,))
 
 
 def safe_frame(problem: Problem, items: Array, found: Survey) -> tuple[Frame, Array]:

@@ -8,7 +8,7 @@ import numpy as np
 from jaxols.boundary.inputs import Input, Values, accept
 from jaxols.boundary.options import Method, Missing, Options, check_choice, check_options
 from jaxols.boundary.strided import Buffer, Shape, borrow
-from jaxols.boundary.transfer import any_jax, as_jax, is_eager_on_cpu, numpy_scope
+from jaxols.boundary.transfer import any_jax, as_jax, is_eager_on_cpu, numpy_scope, placed_like
 from jaxols.core import engine
 from jaxols.core.problem import Operands
 from jaxols.core.solution import Solution
@@ -108,7 +108,7 @@ def _solve(options: Options, X: Any, y: Any, ridge: Any, **by_row: Any) -> tuple
         if not is_eager_on_cpu(arrays.values()):
             return engine.solve(spec, buffers), many
         with jax.core.eval_context():
-            return engine.solve_on_cpu(spec, buffers), many
+            return placed_like(arrays.values(), engine.solve_on_cpu(spec, buffers)), many
 
     with numpy_scope():
         spec, buffers, many = prepare({name: borrow(a) for name, a in arrays.items()}, True)

@@ -24,7 +24,9 @@ def apply(function: OnRows, solution: Solution, many: bool, index: Any, **data: 
     """`function` of the fits and the rows `X`, `y` and `index`, in the arguments' library."""
     inputs = accept(data if index is None else {**data, "index": index})
     arrays = {
-        name: values if hidden is None else np.where(hidden, -1 if name == "index" else np.nan, values)
+        name: values
+        if hidden is None
+        else np.where(hidden, -1 if name == "index" else np.nan, values)
         for name, (values, hidden) in inputs.items()
     }
     if arrays["X"].ndim == 1:

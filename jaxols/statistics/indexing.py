@@ -42,7 +42,9 @@ def _gather(solution: Solution, coordinates: list[Array], shape: tuple[int, ...]
         xp: Any = jnp if isinstance(leaf, Array) else np
         return xp.broadcast_to(gather(leaf), shape + leaf.shape[len(coordinates) :])
 
-    return Solution(jax.tree.map(gather, solution.design), jax.tree.map(gather_all, solution.outcome))
+    return Solution(
+        jax.tree.map(gather, solution.design), jax.tree.map(gather_all, solution.outcome)
+    )
 
 
 _gather_jit = jax.jit(_gather, static_argnums=2)

@@ -99,7 +99,9 @@ def _layout(solution: Solution, many: bool, index: Array | None) -> Callable[[Ar
 
 def _is_determined(design: Design, raw: Array, centred: Array) -> Array:
     """Whether each row obeys the dependences among the columns, as closely as the data did."""
-    design = jax.tree.map(lambda leaf: leaf[(None,) * max(centred.ndim - design.slack.ndim, 0)], design)
+    design = jax.tree.map(
+        lambda leaf: leaf[(None,) * max(centred.ndim - design.slack.ndim, 0)], design
+    )
     matrix, dropped = unpack(design), design.slack > 0
     source = jnp.argsort(dropped, -1, stable=True)[..., : matrix.shape[-2]]
 

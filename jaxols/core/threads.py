@@ -1,0 +1,102 @@
+"""Giving each CPU core its own regressions.
+
+XLA shares out every kernel among the cores, so each intermediate result crosses between their
+caches and every small kernel leaves all but one idle. Whole regressions per core have neither cost.
+"""
+
+import dataclasses
+import math
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+import jax
+import numpy as np
+
+from jaxols.boundary.strided import Buffer, Shape, View, aligned_empty
+from jaxols.core.loops import ceil_div
+from jaxols.core.problem import Operands, Spec
+from jaxols.core.solution import Solution
+
+T = TypeVar("T")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+# Less work than this does not pay for a thread.
+_LEAST_VALUES = 1 << 18
+# Results up to this size stay in cache, and come from memory that the allocator has at hand.
+_MOST_RESULTS = 1 << 19
+
+
+class Shares(NamedTuple):
+    """Equal slices of one batch axis. The last may overlap the one before it."""
+
+    axis: int
+    width: int
+    starts: list[int]
+
+
+def share_out(spec: Spec) -> Shares | None:
+    """How to divide the batch among the cores, or `None` if it cannot keep them busy."""
+    designs, outcomes = math.prod(spec.design_shape), math.prod(spec.batch_shape)
+    values = spec.n * (designs * spec.k + outcomes)
+    if values < 2 * _LEAST_VALUES or not spec.batch_shape:
+        return None
+    shape = spec.design_shape if max(spec.design_shape) >= CORES else spec.batch_shape
+    axis = int(np.argmax(shape))
+    length, workers = shape[axis], min(CORES, values // _LEAST_VALUES)
+    if length < max(workers, 2) or (spec.design_shape[axis] == 1 and length < workers * 8 * spec.p):
+        return None
+    results = designs * spec.p * min(spec.n, spec.p) // 2 + outcomes * (2 * spec.p + 4)
+    width = ceil_div(length, workers * ceil_div(results, workers * _MOST_RESULTS))
+    return Shares(axis, width, [min(start, length - width) for start in range(0, length, width)])
+
+
+def solve_shares(
+    solve: Callable[[Spec, Operands[Buffer]], Solution],
+    spec: Spec,
+    buffers: Operands[Buffer],
+    shares: Shares,
+) -> Solution:
+    """`solve` each share on a thread, and join the solutions in NumPy arrays."""
+    axis, width, starts = shares
+    views = Operands._make(view and _narrow(view, axis, width) for view in spec.views)
+    part = dataclasses.replace(spec, views=views)
+    joined: list[Solution] = []
+    allocating = threading.Lock()
+
+    def run(start: int) -> None:
+        moved = Operands._make(
+            buffer and _advance(buffer, start * view.strides[axis])
+            for buffer, view in zip(buffers, spec.views, strict=True)
+        )
+        with jax.enable_x64(True):
+            solution = solve(part, moved)
+        with allocating:
+            if not joined:
+                joined.append(_allocate(spec, solution))
+        for whole, leaf in zip(jax.tree.leaves(joined), jax.tree.leaves(solution), strict=True):
+            at = slice(start, start + width) if whole.shape[axis] > 1 else slice(None)
+            whole[(slice(None),) * axis + (at,)] = leaf
+
+    with ThreadPoolExecutor(CORES) as pool:
+        list(pool.map(run, starts))
+    return joined[0]
+
+
+def _allocate(spec: Spec, share: Solution) -> Solution:
+    def like(batch: Shape, part: T) -> T:
+        return jax.tree.map(lambda a: aligned_empty(batch + a.shape[len(batch) :], a.dtype), part)
+
+    return Solution(like(spec.design_shape, share.design), like(spec.batch_shape, share.outcome))
+
+
+def _advance(buffer: Buffer, by: int) -> Buffer:
+    return buffer._replace(offset=np.int64((buffer.offset or 0) + by))
+
+
+def _narrow(view: View, axis: int, width: int) -> View:
+    shape = list(view.shape)
+    shape[axis] = min(shape[axis], width)
+    return View.of(tuple(shape), view.strides)
