@@ -1,0 +1,1 @@
+"""What the pytest benchmarks and `accelerator.py` share."""
