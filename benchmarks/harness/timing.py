@@ -14,7 +14,7 @@ Check = Callable[[Problem, Any], None]
 
 # A slow peer is tried on one regression in this many, and on all only if that would be quick.
 _SAMPLE_ONE_IN = 16
-_QUICK_SECONDS = 0.5
+_QUICK_SECONDS = 1.0
 
 
 class Timing(NamedTuple):
