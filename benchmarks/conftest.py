@@ -32,13 +32,13 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     shapes = metafunc.definition.get_closest_marker("shapes").args
-    dtypes = ["float64", "float32"]
+    dtypes, kinds = ["float64", "float32"], list(LIBRARIES)
     if metafunc.config.option.tiny:
-        shapes, dtypes = [shapes[0].tiny()], dtypes[:1]
+        shapes, dtypes, kinds = [shapes[0].tiny()], dtypes[:1], kinds[:1]
     metafunc.parametrize("shape", shapes, ids=str)
     metafunc.parametrize("dtype", dtypes)
     if "arrays" in metafunc.fixturenames:
-        metafunc.parametrize("arrays", LIBRARIES)
+        metafunc.parametrize("arrays", kinds)
 
 
 def pytest_terminal_summary(terminalreporter, config):
