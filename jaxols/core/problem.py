@@ -108,7 +108,7 @@ class Problem:
         self.dtype = working_dtype(spec, plan)
         self.eps = float(np.finfo(self.dtype).eps)
         self.outcomes = math.prod(spec.outcome_shape)
-        self.block = even_width(self.outcomes, max(8 * spec.p, plan.tile_bytes >> 13))
+        self.block = even_width(self.outcomes or 1, max(8 * spec.p, plan.tile_bytes >> 13))
         self.blocks = ceil_div(self.outcomes, self.block)
         self.items = math.prod(spec.design_shape) * self.blocks
 
