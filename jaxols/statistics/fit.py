@@ -40,7 +40,9 @@ class Fit:
     @property
     def coef(self) -> Values:
         """The coefficients, `(..., p)`: the intercept first, and NaN for a dropped column."""
-        return self._solution.outcome.coef
+        coef = self._solution.outcome.coef
+        # The other statistics are computed from this array, so it is handed out read-only.
+        return np.broadcast_to(coef, coef.shape) if isinstance(coef, np.ndarray) else coef
 
     @property
     def stderr(self) -> Values:
