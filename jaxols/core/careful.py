@@ -59,7 +59,10 @@ def solve_carefully(problem: Problem, items: Array) -> Solution:
         flags |= bit(Todo.POLISH, coarse & moderate)
     flags |= bit(Note.PENALISED, penalised)
     flags |= may_be_constant(problem, found, raw_norms / unit[:k] / root_weight)
-    usable = finite[:k].all(0) & finite[k:] & (jnp.abs(slopes) <= np.finfo(spec.dtype).max).all(1)
+    intercept = means[0][k:] - total(slopes * means[0][:k], 1)
+    limit = np.finfo(spec.dtype).max
+    in_range = (jnp.abs(slopes) <= limit).all(1) & (jnp.abs(intercept) <= limit)
+    usable = finite[:k].all(0) & finite[k:] & in_range
     flags |= jnp.where(found.status != 0, found.status, bit(Status.NON_FINITE, ~usable))
 
     slack = jnp.maximum(revealed.noise[:k] / unit[:k], np.finfo(problem.dtype).tiny)

@@ -38,7 +38,7 @@ def solve_normal(problem: Problem, items: Array) -> Solution:
         squares = squares - rest[k:] * column_sums[k:]
         cross = cross[1:, 1:] - rest[:, None] * column_sums[:k]
         raw_sizes = raw_sizes + weight * jnp.square(anchor[:k] + rest[:k])
-    diagonal = jnp.eye(*cross.shape[:2], dtype=bool)[..., None]
+    diagonal = jnp.eye(len(cross), k, dtype=bool)[..., None]
     table = jnp.where(diagonal, cross + found.ridge, cross)
     if k <= _LARGE:
         table, explained = _eliminate(table)
@@ -48,7 +48,7 @@ def solve_normal(problem: Problem, items: Array) -> Solution:
 
     pivots = _diagonal(table)
     slopes = -table[k:]
-    below = jnp.tri(*table.shape[:2], -1, dtype=bool)[..., None]
+    below = jnp.tri(len(table), k, -1, dtype=bool)[..., None]
     combination = jnp.where(below, table, diagonal.astype(table.dtype))
     noise = column_noise(problem, jnp.sqrt(raw_sizes), jnp.sqrt(sizes[:k]))
     # Row j of `combination` leaves of column j what the earlier ones cannot explain. The larger
@@ -67,15 +67,18 @@ def solve_normal(problem: Problem, items: Array) -> Solution:
     sound = (growth < allowed) & is_moderate(sizes[:k]).all(0) & is_moderate(weight)
     sound &= (rounding[:k] < TRUSTED * jnp.sqrt(pivots)).all(0)
 
+    limit = np.finfo(spec.dtype).max
+    in_range = is_moderate(sizes[k:]) & (jnp.abs(slopes) < limit).all(1)
     terms, coef_size = cancelled[k:] + sizes[k:], cancelled[k:]
     if options.intercept:
         means = anchor + rest
-        coef_size += weight * jnp.square(means[k:] - total(slopes * means[:k], 1))
+        intercept = means[k:] - total(slopes * means[:k], 1)
+        coef_size += weight * jnp.square(intercept)
+        in_range &= jnp.abs(intercept) < limit
     # Coefficients far smaller than the outcome have few correct digits by any method.
     accurate = growth * jnp.sqrt(terms / spec.n) < allowed * jnp.sqrt(coef_size)
     if options.statistics:
         accurate &= terms < allowed * rss
-    in_range = is_moderate(sizes[k:]) & (jnp.abs(slopes) < np.finfo(spec.dtype).max).all(1)
     flags = bit(Todo.REFINE, ~accurate & (options.method == "auto"))
     flags = jnp.where(in_range, flags, int(Todo.FACTOR_OUTCOME))
     # An infinite square may be overflow, which the other route can cure. NaN cannot be.
@@ -121,7 +124,7 @@ def _eliminate_large(table: Array) -> tuple[Array, Array]:
     rotated = lax.linalg.triangular_solve(lower, table[k:], lower=True, transpose_a=True)
     rows = jnp.concatenate([jnp.tril(lower, -1), rotated])
     table = -lax.linalg.triangular_solve(lower, rows, lower=True)
-    table = jnp.where(jnp.eye(*table.shape, dtype=bool), jnp.square(jnp.diagonal(lower)), table)
+    table = jnp.where(jnp.eye(len(table), k, dtype=bool), jnp.square(jnp.diagonal(lower)), table)
     return table, jnp.square(rotated).sum(-1)
 
 
