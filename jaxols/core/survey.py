@@ -33,7 +33,7 @@ def survey(problem: Problem, items: Array) -> Survey:
     if problem.options.drop_missing or any(buffer is not None for buffer in buffers.by_row):
         copied = spec.k + problem.block if problem.options.drop_missing else 1
         tallies, weights = sweep(problem, items, Cut.of(spec.n, _SEGMENT), copied, _tally)
-        nobs, row = _count_and_first(*tallies)
+        nobs, row = _count_and_first(tallies[0], tallies[1], saturate=buffers.counts is not None)
         weight, heaviest = total(weights[0], 1), largest(weights[1], 1)
         row = jnp.minimum(row, spec.n - 1)
     else:
@@ -44,29 +44,33 @@ def survey(problem: Problem, items: Array) -> Survey:
     ridge = read_ridge(problem, items)
     bad = jnp.isnan(weight) | ~((ridge >= 0) & (ridge < jnp.inf))
     if buffers.counts is not None:
-        bad |= _too_many(nobs, spec.count_dtype)
+        most = jnp.iinfo(spec.count_dtype).max
+        bad, nobs = bad | (nobs >= most), jnp.minimum(nobs, most)
     status = jnp.where(bad, bit(Status.BAD_WEIGHT, True), bit(Status.EMPTY, nobs == 0))
     return Survey(nobs, weight, heaviest, anchor, ridge, status)
 
 
-def _too_many(nobs: Array, dtype: jnp.dtype) -> Array:
-    return (nobs < 0) | (nobs >= jnp.iinfo(dtype).max)
-
-
 def _tally(tile: Tile) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
     used = tile.used[:, 0] if tile.used is not None else jnp.bool_(True)
-    count = jnp.where(used, 1 if tile.count is None else tile.count[:, 0].astype(int), 0)
+    each = 1 if tile.count is None else jnp.maximum(tile.count[:, 0].astype(int), 0)
     row = jnp.where(used, tile.row[:, 0], jnp.iinfo(tile.row.dtype).max)
-    tally = _count_and_first(count, row)
+    tally = _count_and_first(jnp.where(used, each, 0), row, saturate=tile.count is not None)
     if tile.weight is None:
         weight = tally[0].astype(tile.x.high.dtype)
         return tally, (weight, jnp.ones_like(weight))
     return tally, (total(tile.weight[:, 0], 1), largest(tile.weight[:, 0], 1))
 
 
-def _count_and_first(count: Array, row: Array) -> tuple[Array, ...]:
+def _count_and_first(count: Array, row: Array, *, saturate: bool) -> tuple[Array, ...]:
+    """The sum of the counts and the least row. Counts of the user's must `saturate`, not wrap."""
+    most = count.dtype.type(jnp.iinfo(count.dtype).max)
+
+    def merge(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
+        room = lax.min(b[0], most - a[0]) if saturate else b[0]
+        return a[0] + room, lax.min(a[1], b[1])
+
     start = count.dtype.type(0), row.dtype.type(jnp.iinfo(row.dtype).max)
-    return lax.reduce((count, row), start, lambda a, b: (a[0] + b[0], lax.min(a[1], b[1])), (1,))
+    return lax.reduce((count, row), start, merge, (1,))
 
 
 def safe_frame(problem: Problem, items: Array, found: Survey) -> tuple[Frame, Array]:
@@ -77,7 +81,7 @@ def safe_frame(problem: Problem, items: Array, found: Survey) -> tuple[Frame, Ar
     spec = problem.spec
 
     def ranges(tile: Tile, heaviest: Array) -> tuple[Array, ...]:
-        share = 1 / spec.n
+        share: Array | float = 1 / spec.n
         if tile.weight is not None:
             share = (tile.weight / heaviest[:, None, None] / spec.n)[..., None]
         parts = [
