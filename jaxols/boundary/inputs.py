@@ -25,6 +25,8 @@ def accept(arguments: Mapping[str, Any]) -> dict[str, Input]:
     for name, value in arguments.items():
         if _is_pandas(value):
             indexes[name], value = value.index, _from_pandas(name, value)
+        elif _is_polars(value):
+            value = _from_polars(name, value)
         accepted[name] = _as_input(name, value)
     indexes.pop("ridge", None)
     for name, index in list(indexes.items())[1:]:
@@ -61,10 +63,12 @@ def _as_numpy(name: str, value: Any) -> Values:
         kinds = set(map(type, value))
         if any(issubclass(kind, np.ma.MaskedArray) for kind in kinds):
             raise TypeError(f"{name} is a list of masked arrays; join them with numpy.ma.stack")
-        if any(issubclass(kind, jax.core.Tracer) for kind in kinds):
+        if any(issubclass(kind, jax.Array | jax.core.Tracer) for kind in kinds):
             return jnp.asarray(value)
     try:
         array = np.asarray(value)
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(value)
     except ValueError as error:
         raise ValueError(f"{name} must be rectangular, but its rows differ in length") from error
     if array.dtype == object:
@@ -90,10 +94,7 @@ def _from_pandas(name: str, table: Any) -> np.ndarray:
     dtypes = list(table.dtypes.items()) if table.ndim == 2 else [(table.name, table.dtype)]
     for column, dtype in dtypes:
         if dtype.kind not in "fiub" and dtype != np.dtype(object) and "decimal" not in str(dtype):
-            raise TypeError(
-                f"{name} must hold real numbers, but column {column!r} is {dtype}. "
-                f"{_advice(dtype.kind)}"
-            )
+            raise _bad_column(name, column, dtype, dtype.kind)
     kinds = {(dtype.kind, getattr(dtype, "itemsize", 0)) for _, dtype in dtypes}
     if any(kind == "O" for kind, _ in kinds):
         return table.to_numpy(object, na_value=np.nan)
@@ -102,6 +103,32 @@ def _from_pandas(name: str, table: Any) -> np.ndarray:
     if kinds == {("b", 1)} and not table.isna().to_numpy().any():
         return table.to_numpy(bool)
     return table.to_numpy(np.float32 if kinds == {("f", 4)} else np.float64, na_value=np.nan)
+
+
+def _is_polars(value: Any) -> bool:
+    polars = sys.modules.get("polars")
+    return polars is not None and isinstance(value, polars.Series | polars.DataFrame)
+
+
+def _from_polars(name: str, table: Any) -> np.ndarray:
+    """Left to itself, Polars turns dates into numbers, and small integers into float32."""
+    polars = sys.modules["polars"]
+    columns = [table] if isinstance(table, polars.Series) else table.get_columns()
+    for column in columns:
+        dtype = column.dtype
+        if not (dtype.is_numeric() or dtype in (polars.Boolean, polars.Null, polars.Array)):
+            raise _bad_column(name, column.name, dtype, "M" if dtype.is_temporal() else "U")
+    dtypes = {column.dtype for column in columns}
+    has_nulls = any(column.null_count() for column in columns)
+    if len(dtypes) > 1 or (has_nulls and not dtypes <= {polars.Float32}):
+        table = table.cast(polars.Float64)
+    return table.to_numpy()
+
+
+def _bad_column(name: str, column: object, dtype: object, kind: str) -> TypeError:
+    return TypeError(
+        f"{name} must hold real numbers, but column {column!r} is {dtype}. {_advice(kind)}"
+    )
 
 
 def _advice(kind: str) -> str:
