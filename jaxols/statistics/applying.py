@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxols.boundary.inputs import Values, accept, result_dtype
+from jaxols.boundary.inputs import Input, Values, accept, result_dtype
 from jaxols.boundary.options import check_broadcast
 from jaxols.boundary.strided import Buffer, Shape, View, borrow
 from jaxols.boundary.transfer import any_jax, as_jax, fresh, numpy_scope, standard_promotion
@@ -23,17 +23,13 @@ OnRows = Callable[[Solution, bool, Rows], Array]
 def apply(function: OnRows, solution: Solution, many: bool, index: Any, **data: Any) -> Values:
     """`function` of the fits and the rows `X`, `y` and `index`, in the arguments' library."""
     inputs = accept(data if index is None else {**data, "index": index})
+    _check(solution, many, {name: given.values.shape for name, given in inputs.items()})
     arrays = {
-        name: values
-        if hidden is None
-        else np.where(hidden, -1 if name == "index" else np.nan, values)
-        for name, (values, hidden) in inputs.items()
+        name: _codes(given) if name == "index" else _numbers(given)
+        for name, given in inputs.items()
     }
     if arrays["X"].ndim == 1:
         arrays["X"] = arrays["X"][:, None]
-    _check(solution, many, {name: array.shape for name, array in arrays.items()})
-    if index is not None and arrays["index"].dtype.kind not in "iu":
-        raise TypeError(f"index must hold integer codes, got {arrays['index'].dtype}")
 
     def run(parts: dict[str, tuple[Buffer, Shape | None]]) -> Array:
         views = tuple((name, View.of(arrays[name].shape, parts[name][1])) for name in parts)
@@ -45,7 +41,22 @@ def apply(function: OnRows, solution: Solution, many: bool, index: Any, **data: 
     if any_jax([solution.outcome.coef, *arrays.values()]):
         return run({name: (as_jax(array), None) for name, array in arrays.items()})
     with numpy_scope():
-        return np.array(run({name: borrow(array) for name, array in arrays.items()}))[()]
+        return np.array(run({name: borrow(np.asarray(a)) for name, a in arrays.items()}))[()]
+
+
+def _numbers(given: Input) -> Values:
+    return given.values if given.hidden is None else np.where(given.hidden, np.nan, given.values)
+
+
+def _codes(index: Input) -> Values:
+    """The codes as int32, which every mode of JAX keeps. One that is hidden or too large is -1."""
+    codes, hidden = index
+    if codes.dtype.kind not in "iu" and codes.size:
+        raise TypeError(f"index must hold integer codes, got {codes.dtype}")
+    xp: Any = jnp if isinstance(codes, Array) else np
+    narrow = codes.astype(np.int32)
+    known = narrow.astype(codes.dtype) == codes
+    return xp.where(known if hidden is None else known & ~hidden, narrow, -1)
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2, 3))
@@ -66,15 +77,16 @@ def _run(
 
 def _check(solution: Solution, many: bool, shapes: dict[str, Shape]) -> None:
     k, batch = solution.design.slack.shape[-1], jnp.shape(solution.outcome.flags)
-    if len(shapes["X"]) < 2 or shapes["X"][-1] != k:
+    x_shape = (*shapes["X"], 1) if len(shapes["X"]) == 1 else shapes["X"]
+    if x_shape[-1:] != (k,):
         raise ValueError(
             f"X must have shape (..., n, {k}), with the fitted columns and no intercept column; "
             f"got {shapes['X']}. A 1-D X is one predictor, so a single row is x[None]."
         )
-    n, fits = shapes["X"][-2], batch[: len(batch) - many]
+    n, fits = x_shape[-2], batch[: len(batch) - many]
     if "index" in shapes and (not fits or fits[-1] == 0):
         raise ValueError(f"index chooses from a batch of fits, but batch_shape is {batch}")
-    batches = {"the fit": fits[:-1] if "index" in shapes else fits, "X": shapes["X"][:-2]}
+    batches = {"the fit": fits[:-1] if "index" in shapes else fits, "X": x_shape[:-2]}
     for name, wanted in (("y", (n, *batch[len(fits) :])), ("index", (n,))):
         if name in shapes:
             batches[name], rest = shapes[name][: -len(wanted)], shapes[name][-len(wanted) :]

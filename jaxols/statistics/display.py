@@ -23,7 +23,8 @@ def describe(solution: Solution) -> str:
     shown = [f"{value:.6g}" for value in np.asarray(coef)]
     if len(shown) > 10:
         shown[6:-2] = ["..."]
+    health = Status(int(scalars.status(np, solution))).name or "ok"
     return (
         f"Fit(coef=[{', '.join(shown)}], r2={r2:.4g}, sigma={sigma:.4g}, "
-        f"nobs={solution.design.nobs}, status={Status(int(scalars.status(np, solution))).name or 'ok'})"
+        f"nobs={solution.design.nobs}, status={health})"
     )

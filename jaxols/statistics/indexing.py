@@ -1,5 +1,6 @@
 """NumPy's indexing on the batch axes of a `Solution`."""
 
+from types import EllipsisType
 from typing import Any
 
 import jax
@@ -55,13 +56,23 @@ def _without_repeats(array: np.ndarray) -> np.ndarray:
 
 
 def _keeps_last_axis(key: tuple[Any, ...], ndim: int) -> bool:
-    if not key or key[-1] is Ellipsis or isinstance(key[-1], slice):
+    """Whether the last axis of the result runs along the last axis of the batch, and no other."""
+    ellipsis = [place for place, entry in enumerate(key) if entry is Ellipsis]
+    if sum(map(_axes_taken, key)) < ndim and ellipsis in ([], [len(key) - 1]):
         return True
-    if key[-1] is None:
-        return False
-    arrays = [entry for entry in key if np.ndim(entry) > 0]
-    used = sum(entry is not None for entry in key)
-    used += sum(np.ndim(entry) - 1 for entry in arrays if getattr(entry, "dtype", None) == bool)
-    if used < ndim and not any(entry is Ellipsis for entry in key):
+    key = key[:-1] if key[-1] is Ellipsis else key
+    if isinstance(key[-1], slice):
         return True
-    return len(arrays) == 1 and np.ndim(key[-1]) == 1
+    # Beside an array an integer counts as one, and arrays that are apart move to the front.
+    picks = [
+        entry for entry in key if not (entry is None or isinstance(entry, slice | EllipsisType))
+    ]
+    together = all(a is b for a, b in zip(picks[::-1], key[::-1], strict=False))
+    return together and np.ndim(key[-1]) == 1 and all(np.ndim(entry) == 0 for entry in picks[:-1])
+
+
+def _axes_taken(entry: Any) -> int:
+    if entry is None or entry is Ellipsis:
+        return 0
+    array = entry if isinstance(entry, Array) else np.asarray(entry)
+    return array.ndim if array.dtype.kind == "b" else 1
