@@ -15,20 +15,29 @@ T = TypeVar("T")
 
 @contextmanager
 def numpy_scope() -> Iterator[None]:
-    """Compute in 64 bits and at once, whatever mode or trace the caller is in."""
-    with jax.enable_x64(True), jax.core.eval_context():
+    """Compute in 64 bits, at once and on the CPU, whatever mode or trace the caller is in.
+
+    NumPy's arrays are read where they lie: sending them to an accelerator takes longer than a fit.
+    """
+    with jax.enable_x64(True), jax.core.eval_context(), jax.default_device(host()):
         yield
+
+
+def host() -> jax.Device:
+    return jax.local_devices(backend="cpu")[0]
 
 
 def any_jax(values: Iterable[Any]) -> bool:
     return any(isinstance(value, jax.Array) for value in values)
 
 
-def is_eager_on_cpu(values: Iterable[Any]) -> bool:
-    """Whether these arrays have values now, and each lies whole on one CPU."""
-    arrays = [value for value in values if isinstance(value, jax.Array)]
-    if any(isinstance(array, jax.core.Tracer) for array in arrays):
-        return False
+def any_traced(values: Iterable[Any]) -> bool:
+    return any(isinstance(value, jax.core.Tracer) for value in values)
+
+
+def on_one_cpu(values: Iterable[Any]) -> bool:
+    """Whether each of the JAX arrays among `values` lies whole on a CPU."""
+    arrays = (value for value in values if isinstance(value, jax.Array))
     return all([device.platform for device in array.devices()] == ["cpu"] for array in arrays)
 
 

@@ -27,6 +27,9 @@ class Wide(NamedTuple):
     def minus(self, shift: Array) -> Array:
         return self.high - shift if self.low is None else (self.high - shift) + self.low
 
+    def less(self, high: Array, low: Array) -> Array:
+        return self.minus(high) - low
+
     def times(self, scale: Array) -> "Wide":
         return jax.tree.map(lambda part: part * scale, self)
 
@@ -41,6 +44,11 @@ def fetch(buffer: Buffer, start: Array, view: View) -> Wide:
 
 def whole(buffer: Buffer, view: View) -> Wide:
     """The array that `view` describes."""
-    if buffer.offset is None and view == View.of(view.shape):
-        return jax.tree.map(lambda part: part.reshape(view.shape), Wide(buffer.data, buffer.low))
-    return fetch(buffer, jnp.zeros((), int), view)
+    order = sorted(range(len(view.shape)), key=lambda axis: -view.strides[axis])
+    stored = view.arrange(tuple(order))
+    if buffer.offset is not None or stored != View.of(stored.shape):
+        return fetch(buffer, jnp.zeros((), int), view)
+    return jax.tree.map(
+        lambda part: part.reshape(stored.shape).transpose(np.argsort(order)),
+        Wide(buffer.data, buffer.low),
+    )

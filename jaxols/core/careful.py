@@ -82,12 +82,15 @@ def _in_users_units(
     def as_coefficients(combination: Array, unit: Array) -> Array:
         return jnp.where(combination == 0, 0, combination * slot_unit / unit[:, None])
 
-    slopes = as_coefficients(combination[k:], unit[k:])
-    slopes = jnp.where(kept, jnp.take_along_axis(slopes, slot[None], 1, mode="clip"), 0)
+    def in_own_slots(values: Array) -> Array:
+        return jnp.where(kept, jnp.take_along_axis(values, slot[None], 1, mode="clip"), 0)
+
+    slopes = in_own_slots(as_coefficients(combination[k:], unit[k:]))
 
     own_slot = slot[:, None] == jnp.arange(combination.shape[1])[:, None]
     inverse = (own_slot - combination[:k]) / left[:k, None] * slot_unit
     # A dependence leaves specks on unrelated columns, which a change of units can make huge.
     speck = 4 * jnp.abs(combination[:k]) * revealed.by_slot(norms) <= revealed.noise[:k, None]
     dependence = as_coefficients(jnp.where(speck, 0, combination[:k]), unit[:k])
-    return slopes, jnp.where(kept[:, None], inverse, dependence).swapaxes(0, 1)
+    matrix = jnp.where(kept[:, None], inverse, dependence)
+    return slopes, (in_own_slots(matrix) if matrix.shape[1] == k else matrix).swapaxes(0, 1)

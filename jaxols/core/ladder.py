@@ -27,15 +27,18 @@ class Rung(NamedTuple):
 
     todo: int
     step: Callable[[Problem, Array, Solution], Solution]
+    new_design: int = 0
+    """The bits of `todo` under which the step also replaces the design."""
 
 
 _FACTOR = Rung(
     Todo.FACTOR_DESIGN | Todo.FACTOR_OUTCOME,
     lambda problem, items, _: solve_carefully(problem, items),
+    Todo.FACTOR_DESIGN,
 )
 _REFINE = Rung(Todo.REFINE, partial(refine, doubled=False))
 _POLISH = Rung(Todo.POLISH, partial(refine, doubled=True))
-_DUAL = Rung(Todo.SOLVE_DUAL, solve_dual)
+_DUAL = Rung(Todo.SOLVE_DUAL, solve_dual, Todo.SOLVE_DUAL)
 _MINIMISE = Rung(Todo.MINIMISE_NORM, minimise_norm)
 _CONSTANT = Rung(Todo.FIND_CONSTANT, find_constant)
 
@@ -43,7 +46,7 @@ _CONSTANT = Rung(Todo.FIND_CONSTANT, find_constant)
 def rungs(spec: Spec) -> list[Rung]:
     """The extra steps that a regression of this kind can need, in order."""
     options = spec.options
-    if _is_void(spec):
+    if spec.void:
         return []
     by_method = {"auto": [_FACTOR, _REFINE, _POLISH], "qr": [_POLISH], "cholesky": [_FACTOR]}
     steps = [_DUAL] if spec.wide else by_method[options.method]
@@ -55,7 +58,7 @@ def rungs(spec: Spec) -> list[Rung]:
 def first_pass(problem: Problem) -> Solution:
     """A solution of every regression, with the batch axes first."""
     spec = problem.spec
-    if _is_void(spec):
+    if spec.void:
         return _void(spec)
     route = solve_carefully if spec.wide or spec.options.method == "qr" else solve_normal
     design, outcome = in_chunks(partial(route, problem), problem.items, _chunk(problem))
@@ -88,8 +91,8 @@ def climb(problem: Problem, rung: Rung, solution: Solution) -> Solution:
         design, outcome = cast(rung.step(problem, items, cast(old, problem.dtype)), spec.dtype)
         outcome = outcome._replace(flags=outcome.flags & ~int(rung.todo))
         flags = old.outcome.flags
-        if rung is _FACTOR:
-            redone = has(flags, Todo.FACTOR_DESIGN).any(1)
+        if rung.new_design:
+            redone = has(flags, rung.new_design).any(1)
             whole = whole._replace(design=_put(whole.design, at_design, design, redone))
         redone = has(flags, rung.todo)
         return whole._replace(outcome=_put(whole.outcome, at_outcome, outcome, redone))
@@ -129,10 +132,6 @@ def _put(whole: Design | Outcome, at: Array, part: Design | Outcome, where: Arra
 
 def _reshape(solution: Solution, ndim: int, batch: Callable[[Shape], Shape]) -> Solution:
     return jax.tree.map(lambda a: a.reshape(batch(a.shape[:ndim]) + a.shape[ndim:]), solution)
-
-
-def _is_void(spec: Spec) -> bool:
-    return spec.n == 0 or 0 in spec.batch_shape
 
 
 def _void(spec: Spec) -> Solution:

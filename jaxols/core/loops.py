@@ -90,8 +90,17 @@ def revisit(function: Callable[[Array, T], T], state: T, pending: Array, width: 
 def _when(condition: Array, function: Callable[[T], T], state: T) -> T:
     # Unlike `lax.cond`, a loop updates its state in place and keeps XLA's CPU threads.
     return lax.while_loop(
-        lambda carry: carry[0], lambda carry: (False, function(carry[1])), (condition, state)
+        lambda carry: carry[0], lambda carry: (~carry[0], function(carry[1])), (condition, state)
     )[1]
+
+
+@jax.custom_batching.custom_vmap
+def anywhere(condition: Array) -> Array:
+    """`condition.any()`, across `vmap` too, so that a `lax.cond` on it stays a branch."""
+    return condition.any()
+
+
+anywhere.def_vmap(lambda size, mapped, condition: (anywhere(condition), False))
 
 
 def materialise(array: Array) -> Array:

@@ -6,21 +6,35 @@ from jax import Array, lax
 from jaxols.core.centred import centred_factor
 from jaxols.core.floats import norm
 from jaxols.core.problem import Problem
-from jaxols.core.solution import Solution, conclude, items_last, unpack
+from jaxols.core.solution import (
+    Design,
+    Solution,
+    by_column,
+    by_slot,
+    conclude,
+    items_last,
+    pack,
+    unpack,
+)
+from jaxols.core.status import Note
 from jaxols.core.survey import survey
+
+
+def row_space(design: Design) -> Array:
+    """(slots, k): each column as a combination of the kept ones. Its rows span those of X."""
+    matrix, kept = unpack(design), design.slack[..., None, :] == 0
+    slots = matrix.shape[-2]
+    identity = jnp.broadcast_to(jnp.eye(slots, dtype=matrix.dtype), (*matrix.shape[:-1], slots))
+    return jnp.where(kept, by_column(design.slack == 0, identity).mT, matrix)
 
 
 def minimise_norm(problem: Problem, items: Array, solution: Solution) -> Solution:
     """Share each coefficient out among the dropped columns that depend on its column."""
     design, outcome = solution
-    matrix = unpack(design)
-    kept = design.slack[:, None] == 0
-    in_slot = kept & (jnp.cumsum(kept, -1) == 1 + jnp.arange(matrix.shape[1])[:, None])
-    targets = jnp.where(in_slot[:, None], outcome.coef[:, :, None], 0).sum(-1)
-    equations = jnp.where(kept, in_slot, matrix)
-    coef, _ = problem.each_matrix(
-        _shortest, equations, targets, jnp.zeros(len(items), matrix.dtype)
-    )
+    equations = row_space(design)
+    targets = by_slot(design.slack[:, None] == 0, equations.shape[1], outcome.coef)
+    give = jnp.zeros(len(items), equations.dtype)
+    coef, *_ = problem.each_matrix(_shortest, equations, targets, give)
     return Solution(design, outcome._replace(coef=coef))
 
 
@@ -29,19 +43,23 @@ def solve_dual(problem: Problem, items: Array, solution: Solution) -> Solution:
 
     Ridge regression is the shortest (b, e) with X b + sqrt(ridge) e = y.
     """
-    k, found = problem.spec.k, survey(problem, items)
+    (design, outcome), k, found = solution, problem.spec.k, survey(problem, items)
     centred = centred_factor(problem, items, found)
     columns = jnp.moveaxis(centred.columns / centred.unit[:, None], -1, 0)
     arguments = columns[:, :k].mT, columns[:, k:], jnp.sqrt(found.ridge)
-    coef, residual = problem.each_matrix(_shortest, *arguments)
-    outcome = solution.outcome._replace(coef=coef, residual_norm=norm(residual, -1))
-    return conclude(problem.spec, items_last(Solution(solution.design, outcome)))
+    coef, residual, inverse = problem.each_matrix(_shortest, *arguments)
+    inverse = jnp.pad(inverse, ((0, 0), (0, 0), (0, k - problem.spec.n)))
+    design = design._replace(inverse=pack(jnp.moveaxis(inverse, 0, -1)).T)
+    flags = outcome.flags | int(Note.DUAL)
+    outcome = outcome._replace(coef=coef, residual_norm=norm(residual, -1), flags=flags)
+    return conclude(problem.spec, items_last(Solution(design, outcome)))
 
 
-def _shortest(equations: Array, targets: Array, give: Array) -> tuple[Array, Array]:
-    """The shortest (b, e) with `equations @ b + give * e = targets`; returns b and `give * e`.
+def _shortest(equations: Array, targets: Array, give: Array) -> tuple[Array, Array, Array]:
+    """The shortest (b, e) with `equations @ b + give * e = targets`.
 
-    `targets` has a row for each outcome. An equation may be all zeros.
+    `targets` has a row for each outcome. An equation may be all zeros. Returns b, `give * e`, and
+    the inverse of the equations' triangular factor.
     """
     k = equations.shape[1]
     give = jnp.where((equations == 0).all(1) & (give == 0), 1, give)
@@ -49,6 +67,7 @@ def _shortest(equations: Array, targets: Array, give: Array) -> tuple[Array, Arr
     # Householder QR keeps small unknowns accurate only if the large rows come first.
     order = jnp.argsort(-jnp.abs(columns).max(1))
     q, r = jnp.linalg.qr(columns[order])
-    rotated = lax.linalg.triangular_solve(r, targets, lower=False)
+    both = jnp.concatenate([targets, jnp.eye(len(r), dtype=r.dtype)])
+    rotated, inverse = jnp.split(lax.linalg.triangular_solve(r, both, lower=False), [len(targets)])
     unknowns = jnp.matmul(rotated, q.T, precision="highest")[:, jnp.argsort(order)]
-    return unknowns[:, :k], unknowns[:, k:] * give
+    return unknowns[:, :k], unknowns[:, k:] * give, inverse

@@ -1,7 +1,8 @@
 """A batch of regressions, and the numbering by which the core works through it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, NamedTuple, TypeVar
@@ -13,6 +14,7 @@ from jax import Array, lax
 
 from jaxols.boundary.options import Options
 from jaxols.boundary.strided import Buffer, Shape, View, address
+from jaxols.boundary.transfer import standard_promotion
 from jaxols.core.loops import LANES, ceil_div, even_width
 from jaxols.core.plan import Plan
 
@@ -74,6 +76,11 @@ class Spec:
     def wide(self) -> bool:
         return self.n < self.p
 
+    @property
+    def void(self) -> bool:
+        """Whether there are no rows, or no regressions."""
+        return self.n == 0 or 0 in self.batch_shape
+
     @cached_property
     def batch_shape(self) -> Shape:
         return self._broadcast(self.views)
@@ -105,7 +112,7 @@ class Problem:
 
     def __init__(self, spec: Spec, buffers: Operands[Buffer], plan: Plan) -> None:
         self.spec, self.buffers, self.plan, self.options = spec, buffers, plan, spec.options
-        self.dtype = working_dtype(spec, plan)
+        self.dtype = np.dtype(np.float64) if plan.float64 else spec.dtype
         self.eps = float(np.finfo(self.dtype).eps)
         self.outcomes = math.prod(spec.outcome_shape)
         self.block = even_width(self.outcomes or 1, max(8 * spec.p, plan.tile_bytes >> 13))
@@ -157,5 +164,10 @@ class Problem:
         return self.locate(items, view)[..., None] + within
 
 
-def working_dtype(spec: Spec, plan: Plan) -> np.dtype:
-    return np.dtype(np.float64) if plan.float64 else spec.dtype
+@contextmanager
+def posed(spec: Spec, buffers: Operands[Buffer], plan: Plan) -> Iterator[Problem]:
+    """A `Problem`, under the core's own rules for types. Those are local to the thread."""
+    problem = Problem(spec, buffers, plan)
+    wide = problem.dtype == np.float64 or spec.count_dtype == np.int64
+    with jax.enable_x64(wide), standard_promotion():
+        yield problem

@@ -20,10 +20,12 @@ class Design(NamedTuple):
     """
 
     inverse: Array
-    """The upper triangle, row by row, of a (min(n, k), k) matrix with a row per *kept* column.
+    """The upper triangle, row by row, of a (min(n, k), k) matrix.
 
-    In the kept columns it is the inverse of the triangular factor R. In a dropped column it holds
-    the coefficients of that column on the kept ones.
+    Each kept column has a row, its *slot*: its own if the matrix is square, and else the next free
+    one. In the kept columns the matrix is the inverse of the triangular factor R. In a dropped
+    column it holds the coefficients of that column on the kept ones. Under `Note.DUAL` it starts
+    with the inverse factor of the rows instead.
     """
     slack: Array
     """Zero for a kept column. For a dropped one, the norm that was put down to rounding."""
@@ -37,7 +39,10 @@ class Design(NamedTuple):
 class Outcome(NamedTuple):
     coef: Array
     residual_norm: Array
-    """The root of RSS, which is finite even where RSS is not."""
+    """The root of RSS, which is finite even where RSS is not.
+
+    At zero a root has no derivative, so there this has the derivatives of RSS itself.
+    """
     total_norm: Array
     """The root of the sum of squares that R² compares RSS with."""
     level: Pair | None
@@ -69,19 +74,41 @@ def unpack(design: Design) -> Array:
     return jnp.where(column >= row, design.inverse[..., place], 0)
 
 
-def by_column(design: Design, by_slot: Array) -> Array:
-    """Spread rows that follow the kept columns over all k columns, with zeros for dropped ones."""
-    kept = design.slack == 0
-    slot = jnp.cumsum(kept, -1) - 1
-    if by_slot.shape[-2] == 0:
-        return jnp.zeros((*kept.shape, by_slot.shape[-1]), by_slot.dtype)
-    rows = jnp.take_along_axis(by_slot, slot[..., None], -2, mode="clip")
-    return jnp.where(kept[..., None], rows, 0)
+def repack(design: Design, triangle: Array) -> Array:
+    """`Design.inverse` with this `triangle`, and zeros in the dropped columns."""
+    matrix = by_column(design.slack == 0, triangle.mT).mT
+    return jnp.moveaxis(pack(jnp.moveaxis(matrix, (-2, -1), (0, 1))), 0, -1)
+
+
+def by_column(kept: Array, by_slot: Array) -> Array:
+    """A row for each of the k columns from a row for each slot, with zeros for dropped columns."""
+    slots, k = by_slot.shape[-2], kept.shape[-1]
+    if slots == 0:
+        return jnp.zeros((*by_slot.shape[:-2], k, by_slot.shape[-1]), by_slot.dtype)
+    if slots < k:
+        slot = jnp.cumsum(kept, -1) - 1
+        by_slot = jnp.take_along_axis(by_slot, slot[..., None], -2, mode="clip")
+    return jnp.where(kept[..., None], by_slot, 0)
+
+
+def by_slot(kept: Array, slots: int, values: Array) -> Array:
+    """The last axis of `values` by slot and not by column, with zeros for unused slots."""
+    values = jnp.where(kept, values, 0)
+    if slots == kept.shape[-1]:
+        return values
+    source = jnp.argsort(~kept, -1, stable=True)[..., :slots]
+    return jnp.take_along_axis(values, source, -1, mode="promise_in_bounds")
+
+
+def triangle(design: Design) -> Array:
+    """The inverse of R: (slots, slots)."""
+    matrix = unpack(design)
+    return by_slot(design.slack[..., None, :] == 0, matrix.shape[-2], matrix)
 
 
 def whitener(design: Design) -> Array:
-    """The (k, k) matrix T with T T' the inverse cross-product, and zeros for dropped columns."""
-    return by_column(design, jnp.where(design.slack[..., None, :] == 0, unpack(design), 0))
+    """T (k, slots), with T T' the inverse cross-product and zeros for dropped columns."""
+    return by_column(design.slack == 0, triangle(design))
 
 
 def slopes_of(solution: Solution, kept: Array) -> Array:

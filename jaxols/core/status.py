@@ -29,6 +29,8 @@ class Note(enum.IntEnum):
 
     PENALISED = 1 << 8
     CENTRED = 1 << 9
+    DUAL = 1 << 10
+    """A wide problem that was solved in the dimension of its rows."""
 
 
 class Todo(enum.IntEnum):

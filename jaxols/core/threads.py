@@ -16,6 +16,7 @@ import jax
 import numpy as np
 
 from jaxols.boundary.strided import Buffer, Shape, View, aligned_empty
+from jaxols.boundary.transfer import host
 from jaxols.core.loops import ceil_div
 from jaxols.core.problem import Operands, Spec
 from jaxols.core.solution import Solution
@@ -61,15 +62,15 @@ def solve_shares(
 ) -> Solution:
     """`solve` each share on a thread, and join the solutions in NumPy arrays."""
     axis, width, starts = shares
-    views = Operands._make(view and _narrow(view, axis, width) for view in spec.views)
+    views = jax.tree.map(lambda view: _narrow(view, axis, width), spec.views)
     part = dataclasses.replace(spec, views=views)
+    placed = jax.tree.map(lambda _, buffer: _place(buffer), spec.views, buffers)
     joined: list[Solution] = []
     allocating = threading.Lock()
 
     def run(start: int) -> None:
-        moved = Operands._make(
-            buffer and _advance(buffer, start * view.strides[axis])
-            for buffer, view in zip(buffers, spec.views, strict=True)
+        moved = jax.tree.map(
+            lambda view, buffer: _advance(buffer, start * view.strides[axis]), spec.views, placed
         )
         with jax.enable_x64(True):
             solution = solve(part, moved)
@@ -90,6 +91,11 @@ def _allocate(spec: Spec, share: Solution) -> Solution:
         return jax.tree.map(lambda a: aligned_empty(batch + a.shape[len(batch) :], a.dtype), part)
 
     return Solution(like(spec.design_shape, share.design), like(spec.batch_shape, share.outcome))
+
+
+def _place(buffer: Buffer) -> Buffer:
+    """Hand the values to JAX once, and not once for each share."""
+    return jax.device_put(buffer._replace(offset=None), host())._replace(offset=buffer.offset)
 
 
 def _advance(buffer: Buffer, by: int) -> Buffer:

@@ -1,5 +1,6 @@
 """`ols` and `lstsq`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -8,8 +9,9 @@ import numpy as np
 from jaxols.boundary.inputs import Input, Values, accept
 from jaxols.boundary.options import Method, Missing, Options, check_choice, check_options
 from jaxols.boundary.strided import Buffer, Shape, borrow
-from jaxols.boundary.transfer import any_jax, as_jax, is_eager_on_cpu, numpy_scope, placed_like
-from jaxols.core import engine
+from jaxols.boundary.transfer import any_jax, as_jax, numpy_scope
+from jaxols.core.eager import solve_on_cpu
+from jaxols.core.engine import solve
 from jaxols.core.problem import Operands
 from jaxols.core.solution import Solution
 from jaxols.front.layout import specify
@@ -97,7 +99,7 @@ def _solve(options: Options, X: Any, y: Any, ridge: Any, **by_row: Any) -> tuple
     inputs = accept({"X": X, "y": y, "ridge": ridge, **given})
     arrays = _with_masks_applied(inputs)
 
-    def prepare(parts: dict[str, tuple[Buffer, Shape | None]], x64: bool) -> tuple[Any, ...]:
+    def prepare(parts: Mapping[str, tuple[Buffer, Shape | None]], x64: bool) -> tuple[Any, ...]:
         described = tuple((n, a.shape, parts[n][1], a.dtype) for n, a in arrays.items())
         spec, many = specify(described, options, x64)
         return spec, Operands(**{name: buffer for name, (buffer, _) in parts.items()}), many
@@ -105,14 +107,11 @@ def _solve(options: Options, X: Any, y: Any, ridge: Any, **by_row: Any) -> tuple
     if any_jax(arrays.values()):
         parts = {name: (as_jax(array), None) for name, array in arrays.items()}
         spec, buffers, many = prepare(parts, jax.enable_x64.value)
-        if not is_eager_on_cpu(arrays.values()):
-            return engine.solve(spec, buffers), many
-        with jax.core.eval_context():
-            return placed_like(arrays.values(), engine.solve_on_cpu(spec, buffers)), many
+        return solve(spec, buffers), many
 
     with numpy_scope():
-        spec, buffers, many = prepare({name: borrow(a) for name, a in arrays.items()}, True)
-        return jax.tree.map(np.asarray, engine.solve_on_cpu(spec, buffers)), many
+        spec, buffers, many = prepare({n: borrow(np.asarray(a)) for n, a in arrays.items()}, True)
+        return jax.tree.map(np.asarray, solve_on_cpu(spec, buffers)), many
 
 
 def _with_masks_applied(inputs: dict[str, Input]) -> dict[str, Values]:

@@ -154,18 +154,24 @@ class Fit:
 
     def _scalar(self, statistic: Callable[[ModuleType, Solution], Array]) -> Values:
         if isinstance(self.coef, Array):
-            return _read(statistic, (jnp,), self._solution)
+            return _read_scalar(statistic, self._solution)
         with np.errstate(all="ignore"):
             return statistic(np, self._solution)[()]
 
     def _compiled(self, statistic: Callable[[Solution], Array]) -> Values:
         if isinstance(self.coef, Array):
-            return _read(statistic, (), self._solution)
+            return _read(statistic, self._solution)
         with numpy_scope():
-            return np.array(_read(statistic, (), fresh(self._solution)))
+            return np.array(_read(statistic, fresh(self._solution)))
 
 
-@partial(jax.jit, static_argnums=(0, 1))
-def _read(statistic: Callable[..., Array], before: tuple[Any, ...], solution: Solution) -> Array:
+@partial(jax.jit, static_argnums=0)
+def _read(statistic: Callable[[Solution], Array], solution: Solution) -> Array:
     with standard_promotion():
-        return statistic(*before, solution)
+        return statistic(solution)
+
+
+@partial(jax.jit, static_argnums=0)
+def _read_scalar(statistic: Callable[[ModuleType, Solution], Array], solution: Solution) -> Array:
+    with standard_promotion():
+        return scalars.guarded(statistic, solution)

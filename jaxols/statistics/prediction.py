@@ -12,8 +12,9 @@ import numpy as np
 from jax import Array, lax
 
 from jaxols.boundary.wide import Wide
-from jaxols.core.loops import total
-from jaxols.core.solution import Design, Solution, slopes_of, unpack
+from jaxols.core.derivatives.products import inner, moving_where
+from jaxols.core.loops import anywhere
+from jaxols.core.solution import Design, Solution, by_slot, slopes_of, unpack
 
 
 class Rows(NamedTuple):
@@ -29,15 +30,15 @@ def predict(solution: Solution, many: bool, rows: Rows) -> Array:
 
 
 def sse(solution: Solution, many: bool, rows: Rows) -> Array:
-    squares = jnp.square(_by_outcome(solution, many, rows))
+    residual = _by_outcome(solution, many, rows)
     if rows.index is None:
-        summed = total(squares, -1)
+        summed = inner(residual, residual)
     else:
         fits = solution.outcome.flags.shape[-1 - many]
         summed = jnp.vectorize(
             lambda values, codes: jax.ops.segment_sum(values.T, codes, fits),
             signature="(m,n),(n)->(g,m)",
-        )(squares, rows.index)
+        )(jnp.square(residual), rows.index)
     return summed if many else summed[..., 0]
 
 
@@ -46,21 +47,15 @@ def _by_outcome(solution: Solution, many: bool, rows: Rows) -> Array:
     design, outcome = jax.tree.map(lay_out, solution)
     X = jax.tree.map(lambda part: part[..., None, :, :], rows.X)
 
-    def centred() -> Array:
-        return X.minus(jnp.zeros(())) if design.centre is None else _less(X, design.centre)
-
-    slopes = slopes_of(Solution(design, outcome), design.slack == 0)
-    if rows.index is None and outcome.flags.size > design.nobs.size:
-        explained = jnp.einsum("...rk,...rk->...r", centred(), slopes, precision="highest")
-    else:
-        explained = total(centred() * slopes, -1)
+    explained = inner(_centred(design, X), slopes_of(Solution(design, outcome), design.slack == 0))
 
     known = ~jnp.isnan(outcome.residual_norm)
     shape = jnp.broadcast_shapes(X.high.shape[:-1], design.nobs.shape)
     known &= lax.cond(
-        (solution.design.slack > 0).any(),
-        lambda: _is_determined(jax.tree.map(lay_out, solution.design), X.high, centred()),
-        lambda: jnp.ones(shape, bool),
+        anywhere(solution.design.slack > 0),
+        lambda design, X: _is_determined(jax.tree.map(lay_out, design), X),
+        lambda *_: jnp.ones(shape, bool),
+        *lax.stop_gradient((solution.design, X)),
     )
     if rows.index is not None:
         fits = solution.outcome.flags.shape[-1 - many]
@@ -71,12 +66,13 @@ def _by_outcome(solution: Solution, many: bool, rows: Rows) -> Array:
         answer = level[0] + (level[1] + explained)
     else:
         y = jax.tree.map(lambda part: part.mT if many else part[..., None, :], rows.y)
-        answer = _less(y, level) - explained
+        answer = y.less(*level) - explained
+    answer = moving_where(jnp.isfinite(answer), answer)
     return jnp.where(known, answer, jnp.nan).astype(X.high.dtype)
 
 
-def _less(values: Wide, mean: tuple[Array, ...]) -> Array:
-    return values.minus(mean[0]) - mean[1]
+def _centred(design: Design, X: Wide) -> Array:
+    return X.high if design.centre is None else X.less(*design.centre)
 
 
 def _layout(solution: Solution, many: bool, index: Array | None) -> Callable[[Array], Array]:
@@ -97,17 +93,14 @@ def _layout(solution: Solution, many: bool, index: Array | None) -> Callable[[Ar
     return lay_out
 
 
-def _is_determined(design: Design, raw: Array, centred: Array) -> Array:
+def _is_determined(design: Design, X: Wide) -> Array:
     """Whether each row obeys the dependences among the columns, as closely as the data did."""
-    design = jax.tree.map(
-        lambda leaf: leaf[(None,) * max(centred.ndim - design.slack.ndim, 0)], design
-    )
+    raw, centred = X.high, _centred(design, X)
+    design = jax.tree.map(lambda leaf: leaf[(None,) * (centred.ndim - design.slack.ndim)], design)
     matrix, dropped = unpack(design), design.slack > 0
-    source = jnp.argsort(dropped, -1, stable=True)[..., : matrix.shape[-2]]
 
     def through(values: Array, matrix: Array) -> Array:
-        values = jnp.broadcast_to(values, jnp.broadcast_shapes(values.shape, dropped.shape))
-        kept = jnp.take_along_axis(values, source, -1, mode="promise_in_bounds")
+        kept = by_slot(~dropped, matrix.shape[-2], values)
         return jnp.einsum("...rs,...rsk->...rk", kept, matrix, precision="highest")
 
     # In a kept column this is the whitened row, and in a dropped one the value that it must have.

@@ -3,12 +3,26 @@
 Each takes the array module, NumPy or `jax.numpy`: they are too cheap to be worth a transfer.
 """
 
+from collections.abc import Callable
 from types import ModuleType
 
-from jax import Array
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
 
+from jaxols.core.derivatives.products import moving_where
 from jaxols.core.solution import Solution
 from jaxols.core.status import FAILED, PUBLIC, Note, has
+
+
+def guarded(statistic: Callable[[ModuleType, Solution], Array], solution: Solution) -> Array:
+    """`statistic` in JAX. Where it is undefined it adds nothing to a gradient, not even NaN."""
+    defined = jnp.isfinite(statistic(jnp, lax.stop_gradient(solution)))
+    outcome = solution.outcome._replace(
+        residual_norm=moving_where(defined, solution.outcome.residual_norm),
+        total_norm=moving_where(defined, solution.outcome.total_norm),
+    )
+    return statistic(jnp, solution._replace(outcome=outcome))
 
 
 def status(xp: ModuleType, solution: Solution) -> Array:
@@ -34,12 +48,11 @@ def df_resid(xp: ModuleType, solution: Solution) -> Array:
 
 
 def rss(xp: ModuleType, solution: Solution) -> Array:
-    return xp.square(solution.outcome.residual_norm)
+    return _rss_over(xp, solution, 1)
 
 
 def sigma2_mle(xp: ModuleType, solution: Solution) -> Array:
-    norm = solution.outcome.residual_norm
-    return norm * (norm / solution.design.nobs.astype(norm.dtype))
+    return _rss_over(xp, solution, solution.design.nobs.astype(solution.outcome.coef.dtype))
 
 
 def sigma(xp: ModuleType, solution: Solution) -> Array:
@@ -47,7 +60,7 @@ def sigma(xp: ModuleType, solution: Solution) -> Array:
 
 
 def sigma2(xp: ModuleType, solution: Solution) -> Array:
-    return xp.square(sigma(xp, solution))
+    return _rss_over(xp, solution, _usable_df(xp, solution))
 
 
 def r2(xp: ModuleType, solution: Solution) -> Array:
@@ -60,10 +73,20 @@ def adj_r2(xp: ModuleType, solution: Solution) -> Array:
     return 1 - _unexplained(xp, solution) * (solution.design.nobs - centred).astype(df.dtype) / df
 
 
+def _rss_over(xp: ModuleType, solution: Solution, divisor: Array | int) -> Array:
+    norm = solution.outcome.residual_norm
+    return _root_of_rss(xp, norm) * (norm / divisor)
+
+
+def _root_of_rss(xp: ModuleType, norm: Array) -> Array:
+    """What turns `Outcome.residual_norm` into RSS, derivatives at zero included."""
+    return norm if xp is np else xp.where(norm == 0, 1, norm)
+
+
 def _unexplained(xp: ModuleType, solution: Solution) -> Array:
     outcome = solution.outcome
     total = xp.where(outcome.total_norm > 0, outcome.total_norm, xp.nan)
-    share = xp.square(outcome.residual_norm / total)
+    share = (outcome.residual_norm / total) * _root_of_rss(xp, outcome.residual_norm) / total
     # Only a penalty on the user's own constant column can fit worse than the mean does.
     return xp.where((share > 1) & ~has(outcome.flags, Note.PENALISED), 1, share)
 

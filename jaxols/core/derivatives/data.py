@@ -1,0 +1,66 @@
+"""A problem as whole arrays that are safe to differentiate."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxols.boundary.strided import Buffer
+from jaxols.boundary.wide import Wide, whole
+from jaxols.core.derivatives.products import finite
+from jaxols.core.floats import Pair
+from jaxols.core.problem import Operands, Spec
+from jaxols.core.solution import Solution
+
+
+class Data(NamedTuple):
+    """Every value is finite. Rows that can never count are zero, but those of weight zero stay."""
+
+    X: Array
+    """Less the means in the solution, as is `y`."""
+    y: Array
+    weight: Array | None
+    ridge: Array
+    present: Array | None
+    """The rows of `y` that stay."""
+
+    def weigh(self, values: Array) -> Array:
+        return values if self.weight is None else values * self.weight
+
+    def keep(self, values: Array) -> Array:
+        return values if self.present is None else jnp.where(self.present, values, 0)
+
+    @property
+    def weights(self) -> Array:
+        """`weight` as an array, even if all are one."""
+        return self.weigh(jnp.ones(self.X.shape[:-1], self.X.dtype))
+
+
+def read_data(spec: Spec, buffers: Operands[Buffer], solution: Solution) -> Data:
+    def read(name: str) -> Wide:
+        return whole(getattr(buffers, name), getattr(spec.views, name)).astype(spec.dtype)
+
+    design, outcome = solution
+    X = _less(read("X"), design.centre and (m[..., None, :] for m in design.centre))
+    y = _less(read("y"), outcome.level and (m[..., None] for m in outcome.level))
+    ridge = finite(read("ridge").high)
+    given = [name for name in Operands._fields[3:] if getattr(buffers, name) is not None]
+    if not (given or spec.options.drop_missing):
+        return Data(finite(X), finite(y), None, ridge, None)
+
+    weight, stays = jnp.ones((), spec.dtype), jnp.isfinite(X).all(-1)
+    for name in given:
+        factor = finite(read(name).high)
+        if name != "weights":
+            factor = lax.stop_gradient(factor)
+            stays &= factor != 0
+        weight = weight * factor
+    present = stays & jnp.isfinite(y)
+    if spec.design_shape == spec.batch_shape:
+        stays = present
+    X, y = jnp.where(stays[..., None], X, 0), jnp.where(present, y, 0)
+    return Data(X, y, jnp.where(stays, weight, 0), ridge, present)
+
+
+def _less(values: Wide, mean: Pair | None) -> Array:
+    return values.high if mean is None else values.less(*mean)

@@ -1,0 +1,48 @@
+"""A wide problem's slopes as a function of its data, in the dimension of the rows.
+
+They are X'a, where (W X X' + ridge) a = W y. No root of a weight appears, so derivatives of every
+order are right at weight zero too.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxols.core.derivatives.data import Data
+from jaxols.core.derivatives.products import across, times
+
+
+def dual_slopes(data: Data, inverse: Array, intercept: bool) -> Array:
+    """`inverse` is T, with T T' the inverse of Z Z' + ridge, and Z the weighted, centred rows."""
+    X, y, weight, ridge = data.X, data.y, data.weights, data.ridge[..., None]
+    # Without a penalty the solution jumps when a row gains weight, so such a row stays out.
+    idle = (weight <= 0) & (ridge <= 0)
+    weight, diagonal = jnp.where(idle, 0, weight), jnp.where(idle, 1, ridge)
+    if intercept:
+        summed = weight.sum(-1, keepdims=True)
+        share = weight / jnp.where(summed > 0, summed, 1)
+        X, y = X - across(X, share)[..., None, :], y - (share * y).sum(-1, keepdims=True)
+
+    used = weight > 0
+    root = jnp.sqrt(jnp.where(used, weight, 1))
+
+    def gram(a: Array) -> Array:
+        return times(X, times(X.mT, a))
+
+    def divide(h: Array) -> Array:
+        return times(inverse, times(inverse.mT, jnp.where(used, h, 0)))
+
+    def solve(_: object, h: Array) -> Array:
+        unused = jnp.where(used, 0, h / jnp.where(used, 1, diagonal))
+        rest = h / root if data.weight is None else h / root - root * gram(unused)
+        return jnp.where(used, root * divide(rest), unused)
+
+    def solve_transposed(_: object, h: Array) -> Array:
+        a = jnp.where(used, divide(root * h) / root, 0)
+        if data.weight is None:
+            return a
+        return jnp.where(used, a, (h - gram(weight * a)) / jnp.where(used, 1, diagonal))
+
+    def apply(a: Array) -> Array:
+        return weight * gram(a) + diagonal * a
+
+    return across(X, lax.custom_linear_solve(apply, weight * y, solve, solve_transposed))

@@ -1,0 +1,48 @@
+"""The problem and solution at which a derivative is taken, made safe to multiply by zero."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxols.boundary.strided import Buffer
+from jaxols.core.derivatives.data import Data, read_data
+from jaxols.core.derivatives.products import along, finite
+from jaxols.core.problem import Operands, Spec
+from jaxols.core.solution import Solution, unpack, whitener
+from jaxols.core.status import FAILED, Note, has
+
+
+class Point:
+    def __init__(self, spec: Spec, buffers: Operands[Buffer], solution: Solution) -> None:
+        self.spec = spec
+        design, outcome = jax.tree.map(
+            lambda leaf: finite(leaf) if leaf.dtype == spec.dtype else leaf, solution
+        )
+        self.ok = ~has(outcome.flags, FAILED)
+        self.dual = self.for_any_outcome(has(outcome.flags, Note.DUAL))
+        self.dual_inverse: Array | None = None
+        if spec.wide and spec.k:
+            inverse = lax.stop_gradient(unpack(design)[..., : spec.n])
+            self.dual_inverse = jnp.where(self.dual[..., None, None], inverse, 0)
+            design = design._replace(inverse=jnp.where(self.dual[..., None], 0, design.inverse))
+        self.solution = Solution(design, outcome)
+        self.slopes = outcome.coef[..., spec.options.intercept :]
+        self.whitener = whitener(design)
+        self.weight = jnp.square(jnp.where(design.root_weight > 0, design.root_weight, 1))
+        self.data = read_data(spec, buffers, self.solution)
+
+    def for_any_outcome(self, condition: Array) -> Array:
+        shared = (axis for axis, length in enumerate(self.spec.outcome_shape) if length > 1)
+        return condition.any(tuple(shared), keepdims=True)
+
+    def residuals(self, data: Data) -> Array:
+        residual = finite(data.keep(data.y - along(data.X, self.slopes)))
+        # What a perfect fit leaves is rounding, and may far exceed the norm that it is divided by.
+        outcome = self.solution.outcome
+        noise = (outcome.residual_norm <= np.finfo(residual.dtype).eps * outcome.total_norm)[
+            ..., None
+        ]
+        if data.weight is not None:
+            noise &= data.weight > 0
+        return residual - lax.stop_gradient(jnp.where(noise | ~self.ok[..., None], residual, 0))

@@ -1,0 +1,127 @@
+"""The tangent of a `Solution`.
+
+The slopes b make X'W(y - X b) - ridge b vanish, and the factor T makes T'(X'WX + ridge)T the
+identity. Moving the data with b and T held still leaves an imbalance, which T turns into their
+tangents. That is linear and in plain JAX, so reverse mode follows by transposition; and it is made
+of the solution, which has a tangent of its own, so higher orders follow too.
+"""
+
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxols.boundary.strided import Buffer
+from jaxols.boundary.transfer import standard_promotion
+from jaxols.core.derivatives.data import Data, read_data
+from jaxols.core.derivatives.point import Point
+from jaxols.core.derivatives.products import across, contract, inner, matmul
+from jaxols.core.derivatives.slopes import imbalance, restore
+from jaxols.core.problem import Operands, Spec
+from jaxols.core.solution import Design, Outcome, Solution, repack, triangle
+from jaxols.core.status import Note, has
+
+Part = TypeVar("Part", Design, Outcome)
+
+
+class _Sums(NamedTuple):
+    """Weighted sums over the rows, with the solution held still. Only their tangents are used."""
+
+    weight: Array
+    x: Array
+    y: Array
+    residual: Array
+    rss: Array
+    tss: Array
+    whitened: Array
+
+
+@partial(jax.jit, static_argnums=0)
+def tangent(
+    spec: Spec, buffers: Operands[Buffer], solution: Solution, changes: dict[str, Array]
+) -> Solution:
+    """How `solution` moves with `changes` to some operands. A leaf that cannot move is `None`."""
+    with standard_promotion():
+        # Recomputing the residuals in the backward pass is cheaper than storing them.
+        return jax.checkpoint(partial(_tangent, spec))(buffers, solution, changes)
+
+
+def _tangent(
+    spec: Spec, buffers: Operands[Buffer], solution: Solution, changes: dict[str, Array]
+) -> Solution:
+    point = Point(spec, buffers, solution)
+
+    def moved(values: dict[str, Array]) -> tuple[_Sums, dict[str, Array]]:
+        operands = buffers._replace(**{name: Buffer(value) for name, value in values.items()})
+        data = read_data(spec, operands, point.solution)
+        residual = point.residuals(data)
+        return _sums(point, data, residual), imbalance(point, data, residual)
+
+    values = {name: getattr(buffers, name).data for name in changes}
+    _, (sums, imbalanced) = jax.jvp(moved, (values,), (changes,))
+    outcome = _outcome(point, sums, restore(point, imbalanced))
+
+    # What is NaN sends back NaN even where the loss leaves it out, and only selecting stops that.
+    coef = jnp.where(jnp.isfinite(solution.outcome.coef), outcome.coef, 0)
+    return Solution(
+        _only(point.for_any_outcome(point.ok), _design(point, sums), solution.design),
+        _only(point.ok, outcome._replace(coef=coef), solution.outcome),
+    )
+
+
+def _sums(point: Point, data: Data, residual: Array) -> _Sums:
+    y, T = data.y, point.whitener
+    if not point.spec.options.intercept:
+        own_constant = has(point.solution.outcome.flags, Note.CENTRED)
+        mean = point.data.weigh(point.data.y).sum(-1) / point.weight
+        y = data.keep(y - jnp.where(own_constant, mean, 0)[..., None])
+    Q = matmul(data.X, T)
+    weighted = Q if data.weight is None else Q * data.weight[..., None]
+    return _Sums(
+        weight=data.weights.sum(-1),
+        x=across(data.X, data.weights),
+        y=data.weigh(y).sum(-1),
+        residual=data.weigh(residual).sum(-1),
+        rss=inner(data.weigh(residual), residual),
+        tss=inner(data.weigh(y), y),
+        whitened=matmul(weighted.mT, Q) + matmul(data.ridge[..., None, None] * T.mT, T),
+    )
+
+
+def _design(point: Point, d: _Sums) -> Design:
+    design, slots = point.solution.design, d.whitened.shape[-1]
+    # Half of the diagonal and all above it keep the factor triangular.
+    share = 1 - jnp.tri(slots, dtype=d.x.dtype) + jnp.eye(slots, dtype=d.x.dtype) / 2
+    inverse = repack(design, -matmul(triangle(design), share * d.whitened))
+    centre = design.centre and (d.x / point.weight[..., None], None)
+    root_weight = d.weight / (2 * jnp.sqrt(point.weight))
+    return Design._make((inverse, None, None, root_weight, centre))
+
+
+def _outcome(point: Point, d: _Sums, slopes: Array) -> Outcome:
+    (design, outcome), coef = point.solution, slopes
+    if design.centre is not None:
+        centre = design.centre[0] + design.centre[1]
+        intercept = d.residual / point.weight - contract(centre, slopes)
+        coef = jnp.concatenate([intercept[..., None], slopes], -1)
+    rss = d.rss - 2 * contract(point.data.ridge[..., None] * point.slopes, slopes)
+    level = outcome.level and (d.y / point.weight, None)
+    norms = _root(outcome.residual_norm, rss), _root(outcome.total_norm, d.tss)
+    return Outcome._make((coef, *norms, level, None))
+
+
+def _root(root: Array, square_tangent: Array) -> Array:
+    """The tangent of a root, or at zero that of its square: see `Outcome.residual_norm`."""
+    return square_tangent / jnp.where(root > 0, 2 * root, 1)
+
+
+def _only(where: Array, tangents: Part, primals: Part) -> Part:
+    def select(primal: Array, tangent: Array | None) -> Array | None:
+        if tangent is None:
+            return None
+        condition = where.reshape(where.shape + (1,) * (primal.ndim - where.ndim))
+        return jnp.where(condition, jnp.broadcast_to(tangent, primal.shape), 0)
+
+    return jax.tree.map(select, primals, tangents)

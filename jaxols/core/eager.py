@@ -1,0 +1,61 @@
+"""Solving arrays that lie on the CPU now, with only the programs that their values need."""
+
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from jaxols.boundary.strided import Buffer
+from jaxols.core.ladder import Rung, climb, first_pass, outstanding, rungs
+from jaxols.core.plan import PLANS, Plan
+from jaxols.core.problem import Operands, Spec, posed
+from jaxols.core.solution import Solution
+from jaxols.core.threads import share_out, solve_shares
+
+
+def solve_on_cpu(spec: Spec, buffers: Operands[Buffer]) -> Solution:
+    """Solve and wait for the result, whose leaves may be NumPy or JAX arrays."""
+    shares = share_out(spec)
+    if shares is None:
+        return _ALL_CORES.solve(spec, buffers)
+    return solve_shares(_ONE_CORE.solve, spec, buffers, shares)
+
+
+class _Stepwise:
+    """The ladder as separate programs, so that a step is compiled only once data needs it."""
+
+    def __init__(self, plan: Plan, **options: Any) -> None:
+        def first(spec: Spec, buffers: Operands[Buffer]) -> tuple[Solution, Array]:
+            with posed(spec, buffers, plan) as problem:
+                solution = first_pass(problem)
+                return solution, outstanding(solution)
+
+        def extra(
+            spec: Spec, rung: Rung, buffers: Operands[Buffer], solution: Solution
+        ) -> tuple[Solution, Array]:
+            with posed(spec, buffers, plan) as problem:
+                solution = climb(problem, rung, solution)
+                return solution, outstanding(solution)
+
+        # XLA prefers 256-bit vectors even where wider ones are faster.
+        options["xla_cpu_prefer_vector_width"] = 512
+        self._first = jax.jit(first, static_argnums=0, compiler_options=options)
+        self._extra = jax.jit(
+            extra, static_argnums=(0, 1), donate_argnums=3, compiler_options=options
+        )
+
+    def solve(self, spec: Spec, buffers: Operands[Buffer]) -> Solution:
+        solution, flags = self._first(spec, buffers)
+        for rung in rungs(spec):
+            if int(np.asarray(flags)) & rung.todo:
+                solution, flags = self._extra(spec, rung, buffers, solution)
+        return solution
+
+
+_ALL_CORES = _Stepwise(PLANS["cpu"])
+_ONE_CORE = _Stepwise(
+    PLANS["core"],
+    xla_disable_hlo_passes="cpu-parallel-task-assigner",
+    xla_cpu_multi_thread_eigen=False,
+)
