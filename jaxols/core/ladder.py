@@ -20,6 +20,7 @@ from jaxols.core.problem import Problem, Spec
 from jaxols.core.refine import refine
 from jaxols.core.solution import Design, Outcome, Solution, cast
 from jaxols.core.status import Status, Todo, has
+from jaxols.core.wide import solve_wide
 
 
 class Rung(NamedTuple):
@@ -49,7 +50,9 @@ def rungs(spec: Spec) -> list[Rung]:
     if spec.void:
         return []
     by_method = {"auto": [_FACTOR, _REFINE, _POLISH], "qr": [_POLISH], "cholesky": [_FACTOR]}
-    steps = [_DUAL] if spec.wide else by_method[options.method]
+    steps = by_method[options.method]
+    if spec.wide:
+        steps = [_FACTOR] * (_route(spec) is solve_wide) + [_DUAL]
     if spec.k and not options.intercept:
         steps.append(_CONSTANT if options.statistics else _MINIMISE)
     return steps
@@ -60,8 +63,7 @@ def first_pass(problem: Problem) -> Solution:
     spec = problem.spec
     if spec.void:
         return _void(spec)
-    route = solve_carefully if spec.wide or spec.options.method == "qr" else solve_normal
-    design, outcome = in_chunks(partial(route, problem), problem.items, _chunk(problem))
+    design, outcome = in_chunks(partial(_route(spec), problem), problem.items, _chunk(problem))
 
     def per_design(leaf: Array) -> Array:
         return leaf[:: problem.blocks].reshape(spec.design_shape + leaf.shape[1:])
@@ -69,7 +71,10 @@ def first_pass(problem: Problem) -> Solution:
     def per_outcome(leaf: Array) -> Array:
         ndim, rest = len(spec.batch_shape), leaf.shape[2:]
         leaf = leaf.reshape(problem.items // problem.blocks, problem.blocks * problem.block, *rest)
-        leaf = leaf[:, : problem.outcomes].reshape(spec.design_shape + spec.outcome_shape + rest)
+        overlap = problem.blocks * problem.block - problem.outcomes
+        parts = leaf[:, : -problem.block], leaf[:, overlap - problem.block :]
+        leaf = jnp.concatenate(parts, 1) if overlap else leaf
+        leaf = leaf.reshape(spec.design_shape + spec.outcome_shape + rest)
         paired = [axis + side for axis in range(ndim) for side in (0, ndim)]
         return leaf.transpose(*paired, *range(2 * ndim, leaf.ndim)).reshape(spec.batch_shape + rest)
 
@@ -107,6 +112,12 @@ def climb(problem: Problem, rung: Rung, solution: Solution) -> Solution:
 def outstanding(solution: Solution) -> Array:
     """The union of all flags."""
     return lax.reduce(solution.outcome.flags.ravel(), np.int32(0), lax.bitwise_or, (0,))
+
+
+def _route(spec: Spec) -> Callable[[Problem, Array], Solution]:
+    if spec.options.method == "qr":
+        return solve_carefully
+    return solve_wide if spec.wide else solve_normal
 
 
 def _chunk(problem: Problem) -> int:

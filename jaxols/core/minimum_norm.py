@@ -13,7 +13,7 @@ from jaxols.core.solution import (
     by_slot,
     conclude,
     items_last,
-    pack,
+    pack_dual,
     unpack,
 )
 from jaxols.core.status import Note
@@ -48,8 +48,7 @@ def solve_dual(problem: Problem, items: Array, solution: Solution) -> Solution:
     columns = jnp.moveaxis(centred.columns / centred.unit[:, None], -1, 0)
     arguments = columns[:, :k].mT, columns[:, k:], jnp.sqrt(found.ridge)
     coef, residual, inverse = problem.each_matrix(_shortest, *arguments)
-    inverse = jnp.pad(inverse, ((0, 0), (0, 0), (0, k - problem.spec.n)))
-    design = design._replace(inverse=pack(jnp.moveaxis(inverse, 0, -1)).T)
+    design = design._replace(inverse=pack_dual(jnp.moveaxis(inverse, 0, -1), k).T)
     flags = outcome.flags | int(Note.DUAL)
     outcome = outcome._replace(coef=coef, residual_norm=norm(residual, -1), flags=flags)
     return conclude(problem.spec, items_last(Solution(design, outcome)))

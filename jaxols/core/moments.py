@@ -26,8 +26,14 @@ def moments(problem: Problem, items: Array, frame: Frame) -> Moments:
     spec = problem.spec
     kernel = problem.plan.kernel(spec.n, spec.p + problem.block, problem.block)
     cross, squares, chain = _KERNELS[kernel](problem, items, frame)
-    # Equal terms all round the same way, so the error grows with the chain and not with its root.
-    return Moments(cross, squares, problem.eps * (2 + chain / 16))
+    return Moments(cross, squares, rounding_error(problem, chain))
+
+
+def rounding_error(problem: Problem, chain: int) -> float:
+    """`Moments.error` for sums of `chain` terms, by a loop or by the device's matrix product."""
+    # Matrix libraries add up blocks of a few hundred terms at a time. Equal terms all round the
+    # same way, so the error grows with the chain and not with its root.
+    return problem.eps * (2 + min(chain, 256) / 16)
 
 
 def _fused(problem: Problem, items: Array, frame: Frame) -> tuple[Array, Array, int]:
@@ -99,8 +105,7 @@ def _matmul(problem: Problem, items: Array, frame: Frame) -> tuple[Array, Array,
 
     cut = Cut.of(spec.n, max(1024, 32 * spec.p))
     cross, squares = sweep(problem, items, cut, spec.p + 2 * problem.block, products, frame)
-    # Matrix libraries add up blocks of a few hundred rows at a time.
-    return jnp.moveaxis(total(cross, 1), 0, -1), total(squares, 1).T, min(cut.length, 256)
+    return jnp.moveaxis(total(cross, 1), 0, -1), total(squares, 1).T, cut.length
 
 
 _KERNELS = {"fused": _fused, "lanes": _lanes, "matmul": _matmul}

@@ -2,11 +2,12 @@
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from jaxols.core.constant import may_be_constant
+from jaxols.core.elimination import allowed_growth, diagonal, eliminate
 from jaxols.core.floats import is_moderate
-from jaxols.core.loops import largest, materialise, pick, sums, total
+from jaxols.core.loops import sums, total
 from jaxols.core.moments import Moments, moments
 from jaxols.core.problem import Problem
 from jaxols.core.rank import TRUSTED, column_noise
@@ -14,9 +15,6 @@ from jaxols.core.rows import Frame
 from jaxols.core.solution import Solution, assemble, conclude, mean_pair, pack
 from jaxols.core.status import Note, Status, Todo, bit
 from jaxols.core.survey import survey
-
-# Past this many columns the library factorises faster than the loop over all items.
-_LARGE = 96
 
 
 def solve_normal(problem: Problem, items: Array) -> Solution:
@@ -38,21 +36,11 @@ def solve_normal(problem: Problem, items: Array) -> Solution:
         squares = squares - rest[k:] * column_sums[k:]
         cross = cross[1:, 1:] - rest[:, None] * column_sums[:k]
         raw_sizes = raw_sizes + weight * jnp.square(anchor[:k] + rest[:k])
-    diagonal = jnp.eye(len(cross), k, dtype=bool)[..., None]
-    table = jnp.where(diagonal, cross + found.ridge, cross)
-    if k <= _LARGE:
-        table, explained = _eliminate(table)
-    else:
-        table, explained = problem.each_matrix(_eliminate_large, jnp.moveaxis(table, -1, 0))
-        table, explained = jnp.moveaxis(table, 0, -1), explained.T
+    pivots, combination, explained = eliminated = eliminate(problem, cross, found.ridge)
 
-    pivots = _diagonal(table)
-    slopes = -table[k:]
-    below = jnp.tri(len(table), k, -1, dtype=bool)[..., None]
-    combination = jnp.where(below, table, diagonal.astype(table.dtype))
+    slopes = eliminated.solution
     noise = column_noise(problem, jnp.sqrt(raw_sizes), jnp.sqrt(sizes[:k]))
-    # Row j of `combination` leaves of column j what the earlier ones cannot explain. The larger
-    # the terms that cancel in it, the more the errors of the cross-products are magnified.
+    # The larger the terms that cancel, the more the errors of the cross-products are magnified.
     cancelled, rounding, coef_size = sums(
         [
             jnp.square(combination) * (sizes[:k] + found.ridge),
@@ -62,8 +50,7 @@ def solve_normal(problem: Problem, items: Array) -> Solution:
         1,
     )
     rss = squares - explained - jnp.where(found.ridge > 0, found.ridge * coef_size[k:], 0)
-    growth = largest(jnp.where(pivots > 0, cancelled[:k] / pivots, jnp.inf), 0)
-    allowed = (1e-4 if options.method == "cholesky" else problem.tolerance) / error
+    growth, allowed = eliminated.growth(cancelled), allowed_growth(problem, error)
     sound = (growth < allowed) & is_moderate(sizes[:k]).all(0) & is_moderate(weight)
     sound &= (rounding[:k] < TRUSTED * jnp.sqrt(pivots)).all(0)
 
@@ -89,49 +76,11 @@ def solve_normal(problem: Problem, items: Array) -> Solution:
     unusable = hopeless | jnp.isnan(sizes[k:])
     flags |= jnp.where(found.status != 0, found.status, bit(Status.NON_FINITE, unusable))
 
-    inverse = combination[:k] * lax.rsqrt(pivots)[:, None]
     mean = mean_pair(anchor, rest) if options.intercept else None
     norms = [jnp.sqrt(jnp.maximum(square, 0)) for square in (rss, squares)]
-    design = pack(inverse.swapaxes(0, 1)), jnp.zeros_like(pivots), found.nobs, jnp.sqrt(weight)
+    design = pack(eliminated.inverse), jnp.zeros_like(pivots), found.nobs, jnp.sqrt(weight)
     return conclude(spec, assemble(design, (slopes, *norms), mean, flags))
 
 
-def _eliminate(table: Array) -> tuple[Array, Array]:
-    """Cholesky's factorisation without square roots, inverting the factor in place.
-
-    Afterwards the diagonal holds the pivots, and row i left of it the negated coefficients of
-    column i on the earlier ones. Also returns the sum of squares explained in each outcome.
-    """
-    height, k, width = table.shape
-    row, column = jnp.arange(height)[:, None, None], jnp.arange(k)[:, None]
-
-    def step(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
-        table, explained = state
-        # Read from copies, so that the table is updated in place.
-        pivot_row, under = (materialise(pick(table, j, axis)) for axis in (0, 1))
-        multiple = under * (1 / pick(under, j, 0))
-        reduced = jnp.where(column == j, -multiple[:, None], table - multiple[:, None] * pivot_row)
-        return jnp.where(row > j, reduced, table), explained + (multiple * under)[k:]
-
-    state = table, jnp.zeros((height - k, width), table.dtype)
-    return lax.fori_loop(0, k, step, state) if k else state
-
-
-def _eliminate_large(table: Array) -> tuple[Array, Array]:
-    """`_eliminate` for one matrix, by the device's library, which pays once it is large."""
-    k = table.shape[1]
-    lower = lax.linalg.cholesky(table[:k], symmetrize_input=False)
-    rotated = lax.linalg.triangular_solve(lower, table[k:], lower=True, transpose_a=True)
-    rows = jnp.concatenate([jnp.tril(lower, -1), rotated])
-    table = -lax.linalg.triangular_solve(lower, rows, lower=True)
-    table = jnp.where(jnp.eye(len(table), k, dtype=bool), jnp.square(jnp.diagonal(lower)), table)
-    return table, jnp.square(rotated).sum(-1)
-
-
-def _diagonal(table: Array) -> Array:
-    k = table.shape[1]
-    return table[:k].reshape(k * k, table.shape[2])[:: k + 1]
-
-
 def _squared_norms(summed: Moments) -> Array:
-    return jnp.concatenate([_diagonal(summed.cross), summed.squares])
+    return jnp.concatenate([diagonal(summed.cross), summed.squares])

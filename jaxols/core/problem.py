@@ -158,8 +158,9 @@ class Problem:
     def locate_outcomes(self, items: Array, view: View) -> Array:
         """Where each outcome of each item starts, on a new last axis."""
         ndim = len(self.spec.batch_shape)
-        outcome = (items % self.blocks)[..., None] * self.block + jnp.arange(self.block)
-        outcome = jnp.minimum(outcome, self.outcomes - 1)
+        # The last block overlaps the one before it, so that all have one shape.
+        first = jnp.minimum(items % self.blocks * self.block, self.outcomes - self.block)
+        outcome = first[..., None] + jnp.arange(self.block)
         within = address(outcome, self.spec.outcome_shape, view.strides[:ndim])
         return self.locate(items, view)[..., None] + within
 

@@ -131,13 +131,10 @@ def read(problem: Problem, items: Array, first: Array, length: int, exact: bool 
         position = problem.locate(items, view)[:, None] + start * stride
         return fetch(buffer, position, View((length,), (stride,))).astype(problem.dtype).high
 
-    x_strides, y_stride = views.X.strides[-2:], views.y.strides[-1]
+    x_strides = views.X.strides[-2:]
     x_start = problem.locate(items, views.X)[:, None] + start * x_strides[0]
-    y_start = problem.locate_outcomes(items, views.y)[:, None] + (start * y_stride)[..., None]
-    x = fetch(buffers.X, x_start, View((length, spec.k), x_strides))
-    y = fetch(buffers.y, y_start, View((length,), (y_stride,)))
-    y = jax.tree.map(lambda part: part.swapaxes(-1, -2), y)
-    x, y = x.astype(problem.dtype), y.astype(problem.dtype)
+    x = fetch(buffers.X, x_start, View((length, spec.k), x_strides)).astype(problem.dtype)
+    y = _read_outcomes(problem, items, start, length).astype(problem.dtype)
 
     precision, count, *masks = map(by_row, buffers.by_row, views.by_row)
     factors = [factor for factor in (precision, count) if factor is not None]
@@ -151,6 +148,16 @@ def read(problem: Problem, items: Array, first: Array, length: int, exact: bool 
         used = condition if used is None else used & condition
     tile = Tile(x, y, row, used, None, count)
     return tile._replace(weight=tile.keep(_weight(precision, count))) if factors else tile
+
+
+def _read_outcomes(problem: Problem, items: Array, start: Array, length: int) -> Wide:
+    view, buffer = problem.spec.views.y, problem.buffers.y
+    stride = view.strides[-1]
+    starts = problem.locate_outcomes(items, view)[:, None] + (start * stride)[..., None]
+    steps = [s for n, s in zip(problem.spec.outcome_shape, view.strides, strict=False) if n > 1]
+    if len(steps) == 1:
+        return fetch(buffer, starts[..., 0], View((length, problem.block), (stride, *steps)))
+    return jax.tree.map(lambda part: part.mT, fetch(buffer, starts, View((length,), (stride,))))
 
 
 def read_ridge(problem: Problem, items: Array) -> Array:

@@ -24,8 +24,8 @@ class Design(NamedTuple):
 
     Each kept column has a row, its *slot*: its own if the matrix is square, and else the next free
     one. In the kept columns the matrix is the inverse of the triangular factor R. In a dropped
-    column it holds the coefficients of that column on the kept ones. Under `Note.DUAL` it starts
-    with the inverse factor of the rows instead.
+    column it holds the coefficients of that column on the kept ones. Under `Note.DUAL` it holds the
+    inverse factor of the rows instead: see `pack_dual`.
     """
     slack: Array
     """Zero for a kept column. For a dropped one, the norm that was put down to rounding."""
@@ -61,6 +61,17 @@ def pack(matrix: Array) -> Array:
     rows, columns = np.triu_indices(matrix.shape[0], m=matrix.shape[1])
     flat = matrix.reshape(matrix.shape[0] * matrix.shape[1], *matrix.shape[2:])
     return take(flat, (rows * matrix.shape[1] + columns).astype(np.int32))
+
+
+def pack_dual(triangle: Array, k: int) -> Array:
+    """`pack` for `Note.DUAL`: the (n, n) triangle, and zeros to the length of an (n, k) one."""
+    n = len(triangle)
+    return jnp.pad(pack(triangle), ((0, n * (k - n)), (0, 0)))
+
+
+def unpack_dual(design: Design, n: int) -> Array:
+    square = design._replace(inverse=design.inverse[..., : n * (n + 1) // 2])
+    return unpack(square._replace(slack=design.slack[..., :n]))
 
 
 def unpack(design: Design) -> Array:

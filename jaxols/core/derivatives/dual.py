@@ -19,7 +19,8 @@ def dual_slopes(data: Data, inverse: Array, intercept: bool) -> Array:
     weight, diagonal = jnp.where(idle, 0, weight), jnp.where(idle, 1, ridge)
     if intercept:
         summed = weight.sum(-1, keepdims=True)
-        share = weight / jnp.where(summed > 0, summed, 1)
+        summed = jnp.where(summed > 0, summed, 1)
+        share = weight / summed
         X, y = X - across(X, share)[..., None, :], y - (share * y).sum(-1, keepdims=True)
 
     used = weight > 0
@@ -29,7 +30,13 @@ def dual_slopes(data: Data, inverse: Array, intercept: bool) -> Array:
         return times(X, times(X.mT, a))
 
     def divide(h: Array) -> Array:
-        return times(inverse, times(inverse.mT, jnp.where(used, h, 0)))
+        h = jnp.where(used, h, 0)
+        if not intercept:
+            return times(inverse, times(inverse.mT, h))
+        # Along the direction that centring removes only the penalty acts, whatever the factor has.
+        direction = jnp.where(used, root, 0) * lax.rsqrt(summed)
+        part = direction * (direction * h).sum(-1, keepdims=True)
+        return times(inverse, times(inverse.mT, h - part)) + part / jnp.where(ridge > 0, ridge, 1)
 
     def solve(_: object, h: Array) -> Array:
         unused = jnp.where(used, 0, h / jnp.where(used, 1, diagonal))

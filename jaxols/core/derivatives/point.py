@@ -9,7 +9,7 @@ from jaxols.boundary.strided import Buffer
 from jaxols.core.derivatives.data import Data, read_data
 from jaxols.core.derivatives.products import along, finite
 from jaxols.core.problem import Operands, Spec
-from jaxols.core.solution import Solution, unpack, whitener
+from jaxols.core.solution import Solution, unpack_dual, whitener
 from jaxols.core.status import FAILED, Note, has
 
 
@@ -22,8 +22,8 @@ class Point:
         self.ok = ~has(outcome.flags, FAILED)
         self.dual = self.for_any_outcome(has(outcome.flags, Note.DUAL))
         self.dual_inverse: Array | None = None
-        if spec.wide and spec.k:
-            inverse = lax.stop_gradient(unpack(design)[..., : spec.n])
+        if spec.wide:
+            inverse = lax.stop_gradient(unpack_dual(design, spec.n))
             self.dual_inverse = jnp.where(self.dual[..., None, None], inverse, 0)
             design = design._replace(inverse=jnp.where(self.dual[..., None], 0, design.inverse))
         self.solution = Solution(design, outcome)
