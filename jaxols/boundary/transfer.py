@@ -14,12 +14,23 @@ T = TypeVar("T")
 
 
 @contextmanager
+def eager_scope() -> Iterator[None]:
+    """Compute at once, whatever trace the caller is in.
+
+    The caller's guards are not meant for the scalars that we send, or for a NaN that a later step
+    replaces.
+    """
+    with jax.core.eval_context(), jax.transfer_guard_host_to_device("allow"), jax.debug_nans(False):
+        yield
+
+
+@contextmanager
 def numpy_scope() -> Iterator[None]:
-    """Compute in 64 bits, at once and on the CPU, whatever mode or trace the caller is in.
+    """Compute in 64 bits, at once and on the CPU, whatever mode the caller is in.
 
     NumPy's arrays are read where they lie: sending them to an accelerator takes longer than a fit.
     """
-    with jax.enable_x64(True), jax.core.eval_context(), jax.default_device(host()):
+    with jax.enable_x64(True), eager_scope(), jax.default_device(host()):
         yield
 
 

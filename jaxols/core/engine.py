@@ -11,7 +11,7 @@ from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from jaxols.boundary.strided import Buffer, View
-from jaxols.boundary.transfer import any_traced, on_one_cpu, placed_like
+from jaxols.boundary.transfer import any_traced, eager_scope, on_one_cpu, placed_like
 from jaxols.core.derivatives.rule import tangent
 from jaxols.core.eager import solve_on_cpu
 from jaxols.core.ladder import climb, first_pass, rungs
@@ -40,7 +40,7 @@ def _solve(spec: Spec, buffers: Operands[Buffer]) -> Solution:
         batched = jax.custom_batching.custom_vmap(partial(_for_any_device, spec))
         batched.def_vmap(partial(_add_batch_axis, spec))
         return batched(buffers)
-    with jax.core.eval_context():
+    with eager_scope():
         if on_one_cpu(arrays):
             return placed_like(arrays, solve_on_cpu(spec, buffers))
         return _for_any_device(spec, buffers)

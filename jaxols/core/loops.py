@@ -1,6 +1,7 @@
 """Loops that bound the working memory, and idioms that XLA's CPU back end compiles well."""
 
 from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import TypeVar
 
 import jax
@@ -13,6 +14,9 @@ T = TypeVar("T")
 # LLVM vectorises a reduction across its outputs only after unrolling it, which it does up to here.
 CHAIN = 16
 LANES = 8
+
+FOR_CPU = ContextVar("FOR_CPU", default=True)
+"""Whether the code being traced may run on a CPU. Other back ends do better with plain forms."""
 
 
 def ceil_div(a: int, b: int) -> int:
@@ -111,6 +115,8 @@ def materialise(array: Array) -> Array:
     """
     if array.size == 0 or not jnp.issubdtype(array.dtype, jnp.floating):
         return array
+    if not FOR_CPU.get():
+        return lax.optimization_barrier(array)
     flat = lax.while_loop(lambda flat: flat[0] > flat[0], lax.neg, array.ravel())
     return flat.reshape(array.shape)
 
@@ -149,7 +155,7 @@ def total(terms: Array, axis: int) -> Array:
     """
     axis %= terms.ndim
     before, length, after = terms.shape[:axis], terms.shape[axis], terms.shape[axis + 1 :]
-    if length < 2:
+    if length < 2 or not FOR_CPU.get():
         return terms.sum(axis)
     contiguous = all(n == 1 for n in after)
     if length > 2 * CHAIN or (contiguous and length >= 4 * LANES):

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jaxols.boundary.options import Options
 from jaxols.boundary.strided import Buffer, Shape, View, address
 from jaxols.boundary.transfer import standard_promotion
-from jaxols.core.loops import LANES, ceil_div, even_width
+from jaxols.core.loops import FOR_CPU, LANES, ceil_div, even_width
 from jaxols.core.plan import Plan
 
 T = TypeVar("T")
@@ -169,6 +169,11 @@ class Problem:
 def posed(spec: Spec, buffers: Operands[Buffer], plan: Plan) -> Iterator[Problem]:
     """A `Problem`, under the core's own rules for types. Those are local to the thread."""
     problem = Problem(spec, buffers, plan)
-    wide = problem.dtype == np.float64 or spec.count_dtype == np.int64
-    with jax.enable_x64(wide), standard_promotion():
-        yield problem
+    long = max(math.prod(view.shape) for view in jax.tree.leaves(spec.views)) >= 2**31
+    wide = problem.dtype == np.float64 or spec.count_dtype == np.int64 or long
+    token = FOR_CPU.set(plan.cpu)
+    try:
+        with jax.enable_x64(wide), standard_promotion():
+            yield problem
+    finally:
+        FOR_CPU.reset(token)

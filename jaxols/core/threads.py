@@ -16,7 +16,7 @@ import jax
 import numpy as np
 
 from jaxols.boundary.strided import Buffer, Shape, View, aligned_empty
-from jaxols.boundary.transfer import host
+from jaxols.boundary.transfer import host, numpy_scope
 from jaxols.core.loops import ceil_div
 from jaxols.core.problem import Operands, Spec
 from jaxols.core.solution import Solution
@@ -72,7 +72,7 @@ def solve_shares(
         moved = jax.tree.map(
             lambda view, buffer: _advance(buffer, start * view.strides[axis]), spec.views, placed
         )
-        with jax.enable_x64(True):
+        with numpy_scope():
             solution = solve(part, moved)
         with allocating:
             if not joined:

@@ -1,0 +1,63 @@
+"""The programs for GPU and TPU, as far as a CPU can check them."""
+
+import re
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from jaxols import lstsq, ols
+from tests.calculus import fields
+
+TPU_CUSTOM_CALLS = {"Qr", "ProductOfElementaryHouseholderReflectors"}
+
+
+def every_function(X, y, weights, wide, many):
+    fit = ols(X, y, weights=weights, missing="drop")
+    index = jnp.zeros(X.shape[1], int)
+    return (
+        fields(fit),
+        (fit.predict(X), fit.residuals(X[0], y[0], index=index), fit.sse(X, y)),
+        ols(X, many, intercept=False, method="cholesky").stderr,
+        lstsq(X, y, method="qr"),
+        lstsq(wide, y, ridge=weights[0, 0]),
+    )
+
+
+def with_gradient(*arguments):
+    results, backward = jax.vjp(every_function, *arguments)
+    return results, backward(results)
+
+
+def lowered(traced, platform):
+    return traced.lower(lowering_platforms=(platform,)).as_text()
+
+
+@pytest.fixture(scope="module")
+def traced():
+    shapes = (50, 40, 12), (50, 40), (50, 40), (50, 40, 60), (50, 40, 3)
+    return jax.jit(with_gradient).trace(*(jax.ShapeDtypeStruct(s, np.float32) for s in shapes))
+
+
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_no_product_loses_precision_and_nothing_calls_the_host(traced, platform):
+    text = lowered(traced, platform)
+    products = re.findall(r"stablehlo\.dot_general.*", text)
+    assert products
+    assert [line for line in products if "precision = [HIGHEST, HIGHEST]" not in line] == []
+    assert not re.search("callback|lapack", text)
+
+
+def test_the_tpu_program_has_only_what_a_tpu_has(traced):
+    text = lowered(traced, "tpu")
+    assert not re.search(r"[x<]f64>", text)
+    assert set(re.findall(r"custom_call @(\w+)", text)) <= TPU_CUSTOM_CALLS
+
+
+def test_a_tpu_addresses_more_than_2_to_the_31_values_without_float64():
+    X, y = (jax.ShapeDtypeStruct(s, np.float32) for s in [(2**20, 1024, 4), (2**20, 1024)])
+    text = lowered(jax.jit(lambda X, y: ols(X, y).coef).trace(X, y), "tpu")
+    gathers = re.findall(rf"gather.*: \(tensor<{2**32}xf32>, tensor<\w+x(i\d+)>\)", text)
+    assert set(gathers) == {"i64"}
+    assert not re.search(r"[x<]f64>", text)
