@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxols.core.floats import reciprocal_power_of_two
-from jaxols.core.loops import total
+from jaxols.core.loops import materialise, total
 from jaxols.core.problem import Problem
 from jaxols.core.rows import Cut, Tile, sweep
 from jaxols.core.solution import Solution
@@ -16,7 +16,7 @@ def may_be_constant(problem: Problem, found: Survey, root_mean_square: Array) ->
     """Flag the items with a column whose size is that of one of its values. Costs no pass."""
     if problem.options.intercept or not problem.options.statistics:
         return jnp.int32(0)
-    value = jnp.abs(found.anchor.T[: problem.spec.k])
+    value = jnp.abs(materialise(found.anchor.T[: problem.spec.k]))
     close = jnp.abs(root_mean_square - value) < problem.eps**0.5 * value
     return bit(Todo.FIND_CONSTANT, close.any(0))
 

@@ -107,8 +107,8 @@ def anywhere(condition: Array) -> Array:
 anywhere.def_vmap(lambda size, mapped, condition: (anywhere(condition), False))
 
 
-def materialise(array: Array) -> Array:
-    """Make XLA write `array` to memory, row-major, and not recompute it in each reader.
+def materialise(array: Array, row_major: bool = True) -> Array:
+    """Make XLA write `array` to memory, and not recompute it in each reader.
 
     The CPU back end drops `optimization_barrier` before it fuses, but it cannot see through a loop,
     even this one that never runs.
@@ -117,8 +117,14 @@ def materialise(array: Array) -> Array:
         return array
     if not FOR_CPU.get():
         return lax.optimization_barrier(array)
-    flat = lax.while_loop(lambda flat: flat[0] > flat[0], lax.neg, array.ravel())
-    return flat.reshape(array.shape)
+
+    def through_loop(array: Array) -> Array:
+        first = (0,) * array.ndim
+        return lax.while_loop(lambda a: a[first] > a[first], lax.neg, array)
+
+    # A flat array fixes the layout, but computing into one costs divisions for every index.
+    array = through_loop(array)
+    return through_loop(array.ravel()).reshape(array.shape) if row_major else array
 
 
 def together(arrays: Sequence[Array]) -> list[Array]:

@@ -7,7 +7,7 @@ from jax import Array
 from jaxols.core.constant import may_be_constant
 from jaxols.core.elimination import allowed_growth, diagonal, eliminate
 from jaxols.core.floats import is_moderate
-from jaxols.core.loops import sums, total
+from jaxols.core.loops import materialise, sums, total
 from jaxols.core.moments import Moments, moments
 from jaxols.core.problem import Problem
 from jaxols.core.rank import TRUSTED, column_noise
@@ -39,7 +39,7 @@ def solve_normal(problem: Problem, items: Array) -> Solution:
     pivots, combination, explained = eliminated = eliminate(problem, cross, found.ridge)
 
     slopes = eliminated.solution
-    noise = column_noise(problem, jnp.sqrt(raw_sizes), jnp.sqrt(sizes[:k]))
+    noise = materialise(column_noise(problem, jnp.sqrt(raw_sizes), jnp.sqrt(sizes[:k])))
     # The larger the terms that cancel, the more the errors of the cross-products are magnified.
     cancelled, rounding, coef_size = sums(
         [
@@ -72,7 +72,7 @@ def solve_normal(problem: Problem, items: Array) -> Solution:
     hopeless = jnp.isnan(sizes[:k]).any(0) | (found.status != 0)
     flags = jnp.where(sound | hopeless, flags, int(Todo.FACTOR_DESIGN))
     flags |= bit(Note.PENALISED, found.ridge > 0)
-    flags |= may_be_constant(problem, found, jnp.sqrt(raw_sizes / weight))
+    flags |= may_be_constant(problem, found, materialise(jnp.sqrt(raw_sizes / weight)))
     unusable = hopeless | jnp.isnan(sizes[k:])
     flags |= jnp.where(found.status != 0, found.status, bit(Status.NON_FINITE, unusable))
 
