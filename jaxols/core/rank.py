@@ -10,10 +10,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxols.core.loops import materialise, total
+from jaxols.core.loops import materialise, sums, total
 from jaxols.core.problem import Problem
 
 _ROUNDINGS = 16
+_FEW = 16
 TRUSTED = _ROUNDINGS * 1e-3
 """The share of a column's remainder that its noise may reach with three digits left."""
 
@@ -39,6 +40,14 @@ class Revealed(NamedTuple):
 def column_noise(problem: Problem, norm: Array, shifted_norm: Array) -> Array:
     """The rounding that a column may carry, from its storage and from arithmetic on it."""
     return _ROUNDINGS * jnp.maximum(problem.data_eps * norm, problem.eps * shifted_norm)
+
+
+def _added_up(noises: Array) -> Array:
+    """The noise of a sum of columns, along axis 1. A few may add up, but many average out."""
+    if noises.shape[1] <= _FEW:
+        return total(noises, 1)
+    plain, squares = sums([noises, jnp.square(noises)], 1)
+    return jnp.minimum(plain, jnp.sqrt(_FEW * squares))
 
 
 def reveal(columns: Array, own_noise: Array, slots: int, keep_all: Array) -> Revealed:
@@ -72,7 +81,7 @@ def reveal(columns: Array, own_noise: Array, slots: int, keep_all: Array) -> Rev
             noise,
             jnp.where((slot == i) & (chosen < k), chosen, source),
         )
-        noise = own_noise + total(jnp.abs(after.combination) * after.by_slot(own_noise), 1)
+        noise = own_noise + _added_up(jnp.abs(after.combination) * after.by_slot(own_noise))
         return after._replace(noise=noise), chosen
 
     start = Revealed(
