@@ -7,6 +7,7 @@ from jaxols.core.centred import centred_factor
 from jaxols.core.floats import norm
 from jaxols.core.problem import Problem
 from jaxols.core.solution import Solution, conclude, items_last, unpack
+from jaxols.core.status import Status, bit
 from jaxols.core.survey import survey
 
 
@@ -34,7 +35,13 @@ def solve_dual(problem: Problem, items: Array, solution: Solution) -> Solution:
     columns = jnp.moveaxis(centred.columns / centred.unit[:, None], -1, 0)
     arguments = columns[:, :k].mT, columns[:, k:], jnp.sqrt(found.ridge)
     coef, residual = problem.each_matrix(_shortest, *arguments)
-    outcome = solution.outcome._replace(coef=coef, residual_norm=norm(residual, -1))
+    residual_norm, ridge = norm(residual, -1), found.ridge[:, None]
+    # b is X'r / ridge, so the rounding of X counts that many times over. The n - 1 largest columns
+    # do not count: the larger one is, the less the penalty has to do with its coefficient.
+    size = jnp.sort(norm(columns[:, :k], -1), -1)[:, k - problem.spec.n, None]
+    doubt = problem.eps * size * (residual_norm / ridge) > 1e-3 * norm(coef, -1)
+    flags = solution.outcome.flags | bit(Status.ILL_CONDITIONED, doubt & (ridge > 0))
+    outcome = solution.outcome._replace(coef=coef, residual_norm=residual_norm, flags=flags)
     return conclude(problem.spec, items_last(Solution(solution.design, outcome)))
 
 
