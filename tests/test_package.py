@@ -1,0 +1,42 @@
+"""The package as a whole: its names, its docstrings, and what it leaves alone."""
+
+import doctest
+import importlib
+import pkgutil
+import subprocess
+import sys
+
+import jaxols
+
+FRESH_PROCESS = """
+import os, sys
+import jax, numpy as np
+
+before = dict(jax.config.values), dict(os.environ), np.geterr()
+import jaxols
+
+fit = jaxols.ols([0, 1, 2, 3, 4], [2, 3, 7, 8, 10])
+assert fit.stderr.dtype == fit.predict([5]).dtype == np.float64
+assert jax.numpy.ones(1).dtype == np.float32
+assert {name: jax.config.values[name] for name in before[0]} == before[0]
+assert np.geterr() == before[2]
+assert os.environ.get("XLA_FLAGS") == before[1].get("XLA_FLAGS")
+assert not {"pandas", "polars", "pyarrow"} & set(sys.modules)
+"""
+
+
+def test_no_global_setting_is_changed_and_no_optional_library_imported():
+    command = [sys.executable, "-W", "error", "-c", FRESH_PROCESS]
+    finished = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    assert finished.returncode == 0, finished.stderr
+
+
+def test_docstring_examples():
+    names = [module.name for module in pkgutil.walk_packages(jaxols.__path__, "jaxols.")]
+    results = [doctest.testmod(importlib.import_module(name)) for name in ["jaxols", *names]]
+    assert sum(result.attempted for result in results) > 0
+    assert sum(result.failed for result in results) == 0
+
+
+def test_every_public_name_has_a_docstring():
+    assert [name for name in jaxols.__all__ if not getattr(jaxols, name).__doc__] == []
