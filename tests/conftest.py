@@ -1,6 +1,5 @@
 import gc
 
-import jax
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -21,34 +20,20 @@ settings.register_profile(
 settings.load_profile("jaxols")
 
 
-def pytest_addoption(parser):
-    parser.addoption(
-        "--optimised",
-        action="store_true",
-        help="compile every test's programs as users get them, which takes half as long again",
-    )
+# Most of the suite's time is compilation. These files share no programs with the others.
+OWN_SHAPES = {"accuracy", "hard_cases", "known_answers", "nist", "sizes"}
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "optimised: always compile with LLVM's optimisations")
-    # Tracing makes millions of long-lived objects, which the collector would visit over and over.
-    gc.set_threshold(100_000)
     # Neighbouring tests share compiled programs, so each worker of `pytest -n` takes a run of them.
     if config.getoption("dist", None) == "load":
         config.option.dist = "worksteal"
+    # Tracing makes millions of long-lived objects, which the collector would visit over and over.
+    gc.set_threshold(100_000)
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _compile_quickly(request):
-    """Most of the suite's time is compilation, and half of that is LLVM optimising.
-
-    Its optimisations change rounding, so files that count digits are marked `optimised`. They use
-    shapes of their own, because a program is compiled only once.
-    """
-    optimised = request.config.getoption("optimised") or request.node.get_closest_marker(
-        "optimised"
-    )
-    jax.config.update("jax_disable_most_optimizations", not optimised)
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in OWN_SHAPES)
 
 
 @pytest.fixture

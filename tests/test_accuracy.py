@@ -17,8 +17,6 @@ from tests.support import (
     with_ones,
 )
 
-pytestmark = pytest.mark.optimised
-
 BATCH = 13
 
 

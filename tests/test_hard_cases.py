@@ -11,8 +11,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from jaxols import Status, ols
 from tests.support import assert_failed
 
-pytestmark = pytest.mark.optimised
-
 k = np.arange(5.0)
 z = np.array([1.0, 0, 0, 1, 1])
 Y = np.array([2.0, 3, 7, 8, 10])

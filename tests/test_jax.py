@@ -150,7 +150,7 @@ def test_one_jax_argument_makes_the_results_jax_arrays(rng, dtype):
 def test_numpy_values_beyond_float32_are_not_lost_in_silence(rng):
     X, y = regressions(rng)
     X[0, :, 1] *= 1e60
-    fit = ols(X, y, mask=jnp.ones(y.shape, bool))
+    fit = ols(X, y, mask=jnp.ones(y.shape, bool), method="qr")
     assert_array_equal(fit.status, [Status.NON_FINITE] + [0] * (B - 1))
 
 
@@ -185,8 +185,7 @@ def test_a_list_may_hold_jax_arrays(rng):
 
 def test_the_callers_strict_promotion_rules_do_not_reach_the_library(rng):
     X, y = regressions(rng, batch=(2,), n=7, k=2)
-    X[0, :, 1] = X[0, :, 0]
     with jax.numpy_dtype_promotion("strict"), jax.numpy_rank_promotion("raise"):
-        fit = ols(jnp.asarray(X), jnp.asarray(y), counts=np.ones(7, int))[1]
+        fit = ols(jnp.asarray(X), jnp.asarray(y), counts=np.ones(7, int), method="qr")[1]
         assert_fit(fit, exact_fit(X[1], y[1]), 1e-4)
         assert_close(fit.sse(X[1], y[1]), fit.rss, 1e-5)

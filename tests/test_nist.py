@@ -8,8 +8,6 @@ import pytest
 from jaxols import ols
 from tests.support import reference_json, reference_table
 
-pytestmark = pytest.mark.optimised
-
 SETS = ["Norris", "Pontius", "NoInt1", "NoInt2", "Filip", "Longley"]
 SETS += [f"Wampler{number}" for number in range(1, 6)]
 ORDERS = 64

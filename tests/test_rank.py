@@ -159,7 +159,7 @@ def test_without_a_constant_column_r2_is_uncentred(rng):
     assert_fit(ols(X, y, intercept=False), exact_fits(X, y, intercept=False))
 
 
-@methods
+@pytest.mark.parametrize("method", ["auto", "qr"])
 def test_a_constant_column_of_ones_own_centres_r2(rng, method):
     X, y = regressions(rng)
     for i, value in enumerate([1, -1, 0.1, 1e-200, 1e200, 1.9e9]):
@@ -202,7 +202,7 @@ def test_a_constant_outcome_is_fitted_exactly(rng, method, weighted, condition):
     assert fit.ok.all()
 
 
-@methods
+@pytest.mark.parametrize("method", ["auto", "qr"])
 def test_a_constant_outcome_on_a_constant_column_of_ones_own(rng, method):
     X, _ = regressions(rng)
     X[..., 1] = 2

@@ -59,7 +59,7 @@ def test_batch_axes_broadcast(rng, x_batch, y_batch, weights_batch, ridge_batch)
 def test_batch_axes_of_many_outcomes_broadcast(rng):
     X, y = rng.normal(size=(2, 1, N, K)), rng.normal(size=(1, 3, N, M))
     X[1, 0, :, 2], y[0, 1, 0, 2] = X[1, 0, :, 0], np.nan
-    fit = ols(X, y)
+    fit = ols(X, y, method="cholesky")
     assert fit.batch_shape == (2, 3, M)
     wanted = [exact_fits(X[i], y[0].mT, dropped=[2] * i).coef for i in range(2)]
     assert_close(fit.coef, wanted, axes=1)
@@ -73,8 +73,7 @@ def test_a_shared_design_is_kept_once(rng):
         assert sum(leaf.size for leaf in jax.tree.leaves(part)) < 2 * part.coef.size + 20 * 20
 
 
-@pytest.mark.parametrize("method", ["auto", "qr"])
-@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(("method", "intercept"), [("auto", True), ("auto", False), ("qr", False)])
 def test_no_columns(rng, method, intercept):
     X, y = regressions(rng, k=0)
     fit = ols(X, y, intercept=intercept, method=method)

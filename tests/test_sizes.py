@@ -21,8 +21,6 @@ from tests.support import (
     regressions,
 )
 
-pytestmark = pytest.mark.optimised
-
 
 # Row counts are prime, so the last tile always overlaps the one before it.
 @pytest.mark.parametrize(

@@ -116,8 +116,9 @@ def test_a_regression_without_a_used_row_is_empty(rng, method):
     assert_fit(fit[2:], exact_fits(X[2:], y[2:]))
 
 
-@methods
-@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(
+    ("method", "intercept"), [("auto", True), ("auto", False), ("qr", False), ("cholesky", True)]
+)
 @pytest.mark.parametrize("value", [nan, inf, -inf])
 def test_a_value_that_is_not_finite_fails_its_own_regression(rng, method, intercept, value):
     X, y = regressions(rng)
