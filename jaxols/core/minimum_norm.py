@@ -16,7 +16,7 @@ from jaxols.core.solution import (
     pack_dual,
     unpack,
 )
-from jaxols.core.status import Note
+from jaxols.core.status import Note, Status, bit
 from jaxols.core.survey import survey
 
 
@@ -49,8 +49,13 @@ def solve_dual(problem: Problem, items: Array, solution: Solution) -> Solution:
     arguments = columns[:, :k].mT, columns[:, k:], jnp.sqrt(found.ridge)
     coef, residual, inverse = problem.each_matrix(_shortest, *arguments)
     design = design._replace(inverse=pack_dual(jnp.moveaxis(inverse, 0, -1), k).T)
-    flags = outcome.flags | int(Note.DUAL)
-    outcome = outcome._replace(coef=coef, residual_norm=norm(residual, -1), flags=flags)
+    residual_norm, ridge = norm(residual, -1), found.ridge[:, None]
+    # b is X'r / ridge, so the rounding of X counts that many times over. The n - 1 largest columns
+    # do not count: the larger one is, the less the penalty has to do with its coefficient.
+    size = jnp.sort(norm(columns[:, :k], -1), -1)[:, k - problem.spec.n, None]
+    doubt = problem.eps * size * (residual_norm / ridge) > 1e-3 * norm(coef, -1)
+    flags = outcome.flags | int(Note.DUAL) | bit(Status.ILL_CONDITIONED, doubt & (ridge > 0))
+    outcome = outcome._replace(coef=coef, residual_norm=residual_norm, flags=flags)
     return conclude(problem.spec, items_last(Solution(design, outcome)))
 
 

@@ -2,6 +2,7 @@
 
 import functools
 
+import jax
 import numpy as np
 
 from jaxols.boundary.inputs import result_dtype
@@ -16,6 +17,9 @@ Described = tuple[str, Shape, Shape | None, np.dtype]
 @functools.lru_cache(maxsize=256)
 def specify(arguments: tuple[Described, ...], options: Options, x64: bool) -> tuple[Spec, bool]:
     """The problem that these arguments pose, and whether `y` has a last axis of outcomes."""
+    for name, shape, _, _ in arguments:
+        if any(map(jax.export.is_symbolic_dim, shape)):
+            raise TypeError(f"{name} has the symbolic shape {shape}; export with fixed sizes")
     given = {name: View.of(shape, strides) for name, shape, strides, _ in arguments}
     dtypes = {name: dtype for name, _, _, dtype in arguments}
     many = has_outcome_axis(given["X"].shape, given["y"].shape)
