@@ -115,12 +115,12 @@ def materialise(array: Array, row_major: bool = True) -> Array:
     """
     if array.size == 0 or not jnp.issubdtype(array.dtype, jnp.floating):
         return array
+    barrier = lax.optimization_barrier
     if not FOR_CPU.get():
-        return lax.optimization_barrier(array)
+        return barrier(array)
 
     def through_loop(array: Array) -> Array:
-        first = (0,) * array.ndim
-        return lax.while_loop(lambda a: a[first] > a[first], lax.neg, array)
+        return lax.while_loop(lambda _: barrier(False), barrier, array)
 
     # A flat array fixes the layout, but computing into one costs divisions for every index.
     array = through_loop(array)
