@@ -74,12 +74,19 @@ def borrow(array: np.ndarray) -> tuple[Buffer, Shape | None]:
     return Buffer(as_strided(first, (length // size,), (size,)), offset), strides
 
 
-def aligned_empty(shape: Shape, dtype: np.dtype) -> np.ndarray:
-    """An array that can become a JAX array on the CPU without a copy."""
-    size = math.prod(shape) * dtype.itemsize
-    raw = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % _ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
+def aligned_empty(wanted: list[tuple[Shape, np.dtype]]) -> list[np.ndarray]:
+    """Arrays that can become JAX arrays on the CPU without a copy.
+
+    They share one allocation, which NumPy backs with huge pages: small ones cost more than a fit.
+    """
+    sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in wanted]
+    starts = np.cumsum([0, *(size + -size % _ALIGNMENT for size in sizes)])
+    raw = np.empty(starts[-1] + _ALIGNMENT, np.uint8)
+    raw = raw[-raw.ctypes.data % _ALIGNMENT :]
+    return [
+        raw[start : start + size].view(dtype).reshape(shape)
+        for start, size, (shape, dtype) in zip(starts, sizes, wanted, strict=False)
+    ]
 
 
 def address(index: Array, shape: Shape, strides: Shape) -> Array:

@@ -96,13 +96,14 @@ def orthogonalise(columns: Array, steps: int) -> tuple[Array, Array]:
 
     def step(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         triangle, columns = state
-        pivot = materialise(lax.dynamic_index_in_dim(columns, j, 1, allow_negative_indices=False))
-        products = total(columns * pivot, -1)
+        pivot = materialise(lax.dynamic_index_in_dim(columns, j, 1, allow_negative_indices=False), False)
+        products = jnp.einsum("swr,sr->sw", columns, pivot[:, 0], precision="highest")
         square = lax.dynamic_index_in_dim(products, j, 1, allow_negative_indices=False)
         # A square that has partly underflowed would make the projection oblique.
         active = (number >= j) & (square > info.tiny / info.eps)
         multiple = jnp.where(active, products / square, 0)
-        triangle = triangle.at[j].set(multiple * jnp.sqrt(square))
+        row = multiple * jnp.sqrt(square)
+        triangle = lax.dynamic_update_index_in_dim(triangle, row, j, 0, allow_negative_indices=False)
         return triangle, columns - multiple[..., None] * pivot
 
     state = jnp.zeros((steps, items, width), columns.dtype), materialise(columns)

@@ -167,6 +167,10 @@ def total(terms: Array, axis: int) -> Array:
     if length > 2 * CHAIN or (contiguous and length >= 4 * LANES):
         lanes = LANES * ceil_div(length, 2 * CHAIN * LANES)
         chain = 2 * ceil_div(length, 2 * lanes)
+        exact = [c for c in range(CHAIN // 2, 2 * CHAIN + 1, 2) if length % c == 0]
+        if exact and not contiguous:
+            # Padding would have the terms written out.
+            chain, lanes = exact[-1], length // exact[-1]
         padding = [(0, 0)] * terms.ndim
         padding[axis] = (0, chain * lanes - length)
         terms = jnp.pad(terms, padding).reshape(*before, chain, lanes, *after)

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxols.core.loops import CHAIN, LANES, ceil_div, sums, take, together, total
+from jaxols.core.loops import CHAIN, LANES, ceil_div, materialise, sums, take, together, total
 from jaxols.core.problem import Problem
 from jaxols.core.rows import Cut, Frame, Tile, sweep
 
@@ -24,7 +24,7 @@ class Moments(NamedTuple):
 
 def moments(problem: Problem, items: Array, frame: Frame) -> Moments:
     spec = problem.spec
-    kernel = problem.plan.kernel(spec.n, spec.p + problem.block, problem.block)
+    kernel = problem.plan.kernel(spec.n, spec.p + problem.block, problem.block, problem.selective)
     cross, squares, chain = _KERNELS[kernel](problem, items, frame)
     return Moments(cross, squares, rounding_error(problem, chain))
 
@@ -100,8 +100,10 @@ def _matmul(problem: Problem, items: Array, frame: Frame) -> tuple[Array, Array,
     def products(tile: Tile, frame: Frame) -> tuple[Array, Array]:
         *design, y = (block[:, 0] for block in tile.columns(frame, problem.options.intercept))
         x = jnp.concatenate(design, -1)
-        cross = [jnp.einsum("sri,srj->sij", part, x, precision="highest") for part in (x, y)]
-        return jnp.concatenate(cross, 1), jnp.square(y).sum(1)
+        # The CPU's fast product needs these layouts; with any other XLA falls back on a slow one.
+        left = materialise(x.mT)
+        cross = [materialise(jnp.matmul(left, right, precision="highest")).mT for right in (x, y)]
+        return jnp.concatenate(cross, 1), total(jnp.square(y), 1)
 
     cut = Cut.of(spec.n, max(1024, 32 * spec.p))
     cross, squares = sweep(problem, items, cut, spec.p + 2 * problem.block, products, frame)

@@ -19,25 +19,23 @@ class Plan:
     """The size of the rows that one step copies."""
     chunk_bytes: int
     """The size of the small matrices of the regressions that are solved together."""
-    fused_columns: int
-    """Up to this many columns, each cross-product has an accumulator of its own."""
-    lanes_columns: int
-    """Up to this many, cross-products are vectorised across rows. Past it they are a matmul."""
 
-    def kernel(self, rows: int, columns: int, outcomes: int) -> Kernel:
+    def kernel(self, rows: int, columns: int, outcomes: int, selective: bool) -> Kernel:
         """The fastest way to the cross-products of `columns` columns, the outcomes among them."""
         if outcomes > 1:
             return "matmul"
-        # Transposing short regressions costs more than their products, so they stay fused longer.
-        if columns <= self.fused_columns or (rows < 64 and columns <= 12):
+        if not self.cpu or rows < 16:
+            return "fused" if columns <= 12 else "matmul"
+        # Scalar code beats transposing only when it is short, and selects no rows.
+        if rows <= 64 and columns <= 5 and not selective:
             return "fused"
-        return "lanes" if rows >= 16 and columns <= self.lanes_columns else "matmul"
+        return "lanes" if columns <= 130 else "matmul"
 
 
-# Only the CPU's row comes from measurements.
+# Only the CPU's rows come from measurements. "core" is for a program that has one core to itself.
 PLANS = {
-    "cpu": Plan(True, True, 4 * _MB, 2 * _MB, fused_columns=7, lanes_columns=130),
-    "core": Plan(True, True, 3 * _MB // 4, 5 * _MB // 8, fused_columns=7, lanes_columns=130),
-    "gpu": Plan(True, False, 128 * _MB, 64 * _MB, fused_columns=10, lanes_columns=0),
-    "tpu": Plan(False, False, 64 * _MB, 32 * _MB, fused_columns=10, lanes_columns=0),
+    "cpu": Plan(float64=True, cpu=True, tile_bytes=4 * _MB, chunk_bytes=2 * _MB),
+    "core": Plan(float64=True, cpu=True, tile_bytes=3 * _MB // 4, chunk_bytes=5 * _MB // 8),
+    "gpu": Plan(float64=True, cpu=False, tile_bytes=128 * _MB, chunk_bytes=64 * _MB),
+    "tpu": Plan(float64=False, cpu=False, tile_bytes=64 * _MB, chunk_bytes=32 * _MB),
 }

@@ -120,6 +120,11 @@ class Problem:
         self.items = math.prod(spec.design_shape) * self.blocks
 
     @property
+    def selective(self) -> bool:
+        """Whether rows can be weighted or left out."""
+        return self.options.drop_missing or any(part is not None for part in self.buffers.by_row)
+
+    @property
     def tolerance(self) -> float:
         """The relative error that the accuracy promise always allows."""
         return 1e-12 if self.spec.dtype == np.float64 else 1e-5

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxols.core.floats import reciprocal_power_of_two
-from jaxols.core.loops import largest, total
+from jaxols.core.loops import CHAIN, largest, materialise, total
 from jaxols.core.problem import Problem
 from jaxols.core.rows import Cut, Frame, Tile, read, read_ridge, sweep
 from jaxols.core.status import Status, bit
@@ -30,7 +30,7 @@ class Survey(NamedTuple):
 
 def survey(problem: Problem, items: Array) -> Survey:
     spec, buffers = problem.spec, problem.buffers
-    if problem.options.drop_missing or any(buffer is not None for buffer in buffers.by_row):
+    if problem.selective:
         copied = spec.k + problem.block if problem.options.drop_missing else 1
         tallies, weights = sweep(problem, items, Cut.of(spec.n, _SEGMENT), copied, _tally)
         nobs, row = _count_and_first(tallies[0], tallies[1], saturate=buffers.counts is not None)
@@ -85,13 +85,15 @@ def safe_frame(problem: Problem, items: Array, found: Survey) -> tuple[Frame, Ar
         if tile.weight is not None:
             share = (tile.weight / heaviest[:, None, None] / spec.n)[..., None]
         parts = [
-            _span(tile.keep(v, jnp.inf), tile.keep(v, -jnp.inf), tile.keep(v * share), axes=(1, 2))
+            _span(tile.keep(v, jnp.inf), tile.keep(v, -jnp.inf), tile.keep(v * share), axes=(2,))
             for v in (tile.x.high, tile.y.high)
         ]
+        parts = [_span(*(materialise(a) for a in part), axes=(1,)) for part in parts]
         shares = tile.keep(jnp.broadcast_to(share, (*tile.row.shape, 1))).sum((1, 2))
         return *(jnp.concatenate(pair, -1) for pair in zip(*parts, strict=True)), shares
 
-    cut = Cut.of(spec.n, max(16, min(_SEGMENT, (1 << 15) // (spec.k + problem.block))))
+    # Short runs of rows are vectorised across the columns.
+    cut = Cut.of(spec.n, CHAIN, max(1, min(_SEGMENT, (1 << 15) // (spec.k + problem.block)) // CHAIN))
     *parts, shares = sweep(problem, items, cut, 2, ranges, found.heaviest)
     lowest, highest, mean = _span(*parts, axes=(1,))
     mean /= shares.sum(1)

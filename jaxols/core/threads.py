@@ -10,18 +10,16 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxols.boundary.strided import Buffer, Shape, View, aligned_empty
+from jaxols.boundary.strided import Buffer, View, aligned_empty
 from jaxols.boundary.transfer import host, numpy_scope
 from jaxols.core.loops import ceil_div
 from jaxols.core.problem import Operands, Spec
 from jaxols.core.solution import Solution
-
-T = TypeVar("T")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # Less work than this does not pay for a thread.
@@ -87,10 +85,12 @@ def solve_shares(
 
 
 def _allocate(spec: Spec, share: Solution) -> Solution:
-    def like(batch: Shape, part: T) -> T:
-        return jax.tree.map(lambda a: aligned_empty(batch + a.shape[len(batch) :], a.dtype), part)
-
-    return Solution(like(spec.design_shape, share.design), like(spec.batch_shape, share.outcome))
+    wanted = [
+        (batch + leaf.shape[len(batch) :], leaf.dtype)
+        for batch, part in zip((spec.design_shape, spec.batch_shape), share, strict=True)
+        for leaf in jax.tree.leaves(part)
+    ]
+    return jax.tree.unflatten(jax.tree.structure(share), aligned_empty(wanted))
 
 
 def _place(buffer: Buffer) -> Buffer:
