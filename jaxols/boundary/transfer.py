@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from typing import Any, TypeVar
 
 import jax
@@ -34,6 +35,7 @@ def numpy_scope() -> Iterator[None]:
         yield
 
 
+@cache
 def host() -> jax.Device:
     return jax.local_devices(backend="cpu")[0]
 

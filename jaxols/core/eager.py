@@ -11,11 +11,14 @@ from jaxols.core.ladder import Rung, climb, first_pass, outstanding, rungs
 from jaxols.core.plan import PLANS, Plan
 from jaxols.core.problem import Operands, Spec, posed
 from jaxols.core.solution import Solution
-from jaxols.core.threads import share_out, solve_shares
+from jaxols.core.status import TODO
+from jaxols.core.threads import is_small, share_out, solve_shares
 
 
 def solve_on_cpu(spec: Spec, buffers: Operands[Buffer]) -> Solution:
     """Solve and wait for the result, whose leaves may be NumPy or JAX arrays."""
+    if is_small(spec):
+        return _ONE_CORE.solve(spec, buffers)
     shares = share_out(spec)
     if shares is None:
         return _ALL_CORES.solve(spec, buffers)
@@ -47,9 +50,11 @@ class _Stepwise:
 
     def solve(self, spec: Spec, buffers: Operands[Buffer]) -> Solution:
         solution, flags = self._first(spec, buffers)
-        for rung in rungs(spec):
-            if int(np.asarray(flags)) & rung.todo:
+        pending = int(np.asarray(flags))
+        for rung in rungs(spec) if pending & TODO else ():
+            if pending & rung.todo:
                 solution, flags = self._extra(spec, rung, buffers, solution)
+                pending = int(np.asarray(flags))
         return solution
 
 

@@ -97,7 +97,7 @@ def orthogonalise(columns: Array, steps: int) -> tuple[Array, Array]:
     def step(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         triangle, columns = state
         pivot = materialise(lax.dynamic_index_in_dim(columns, j, 1, allow_negative_indices=False), False)
-        products = jnp.einsum("swr,sr->sw", columns, pivot[:, 0], precision="highest")
+        products = jnp.einsum("sr,swr->sw", pivot[:, 0], columns, precision="highest")
         square = lax.dynamic_index_in_dim(products, j, 1, allow_negative_indices=False)
         # A square that has partly underflowed would make the projection oblique.
         active = (number >= j) & (square > info.tiny / info.eps)

@@ -14,6 +14,7 @@ T = TypeVar("T")
 # LLVM vectorises a reduction across its outputs only after unrolling it, which it does up to here.
 CHAIN = 16
 LANES = 8
+_WORTH_A_KERNEL = 256
 
 FOR_CPU = ContextVar("FOR_CPU", default=True)
 """Whether the code being traced may run on a CPU. Other back ends do better with plain forms."""
@@ -113,7 +114,7 @@ def materialise(array: Array, row_major: bool = True) -> Array:
     The CPU back end drops `optimization_barrier` before it fuses, but it cannot see through a loop,
     even this one that never runs.
     """
-    if array.size == 0 or not jnp.issubdtype(array.dtype, jnp.floating):
+    if array.size < _WORTH_A_KERNEL:
         return array
     barrier = lax.optimization_barrier
     if not FOR_CPU.get():

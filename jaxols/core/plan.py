@@ -20,11 +20,12 @@ class Plan:
     chunk_bytes: int
     """The size of the small matrices of the regressions that are solved together."""
 
-    def kernel(self, rows: int, columns: int, outcomes: int, selective: bool) -> Kernel:
+    def kernel(self, items: int, rows: int, columns: int, outcomes: int, selective: bool) -> Kernel:
         """The fastest way to the cross-products of `columns` columns, the outcomes among them."""
         if outcomes > 1:
             return "matmul"
-        if not self.cpu or rows < 16:
+        # For one short regression, starting a kernel takes longer than running it.
+        if not self.cpu or rows < 16 or items * rows <= 128:
             return "fused" if columns <= 12 else "matmul"
         # Scalar code beats transposing only when it is short, and selects no rows.
         if rows <= 64 and columns <= 5 and not selective:

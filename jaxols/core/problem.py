@@ -82,6 +82,11 @@ class Spec:
         return self.n == 0 or 0 in self.batch_shape
 
     @cached_property
+    def values(self) -> int:
+        """How many values of X and y the regressions read."""
+        return self.n * (math.prod(self.design_shape) * self.k + math.prod(self.batch_shape))
+
+    @cached_property
     def batch_shape(self) -> Shape:
         return self._broadcast(self.views)
 

@@ -46,6 +46,7 @@ class Todo(enum.IntEnum):
 
 
 PUBLIC = int(~Status(0))
+TODO = sum(Todo)
 FAILED = int(Status.NON_FINITE | Status.BAD_WEIGHT | Status.EMPTY)
 
 

@@ -36,15 +36,18 @@ class Shares(NamedTuple):
     starts: list[int]
 
 
+def is_small(spec: Spec) -> bool:
+    return spec.values < 2 * _LEAST_VALUES
+
+
 def share_out(spec: Spec) -> Shares | None:
     """How to divide the batch among the cores, or `None` if it cannot keep them busy."""
     designs, outcomes = math.prod(spec.design_shape), math.prod(spec.batch_shape)
-    values = spec.n * (designs * spec.k + outcomes)
-    if values < 2 * _LEAST_VALUES or not spec.batch_shape:
+    if not spec.batch_shape:
         return None
     shape = spec.design_shape if max(spec.design_shape) >= CORES else spec.batch_shape
     axis = int(np.argmax(shape))
-    length, workers = shape[axis], min(CORES, values // _LEAST_VALUES)
+    length, workers = shape[axis], min(CORES, spec.values // _LEAST_VALUES)
     if length < max(workers, 2) or (spec.design_shape[axis] == 1 and length < workers * 8 * spec.p):
         return None
     results = designs * spec.p * min(spec.n, spec.p) // 2 + outcomes * (2 * spec.p + 4)

@@ -41,8 +41,11 @@ class Fit:
     def coef(self) -> Values:
         """The coefficients, `(..., p)`: the intercept first, and NaN for a dropped column."""
         coef = self._solution.outcome.coef
-        # The other statistics are computed from this array, so it is handed out read-only.
-        return np.broadcast_to(coef, coef.shape) if isinstance(coef, np.ndarray) else coef
+        if isinstance(coef, np.ndarray):
+            # The other statistics are computed from this array, so it is handed out read-only.
+            coef = coef.view()
+            coef.flags.writeable = False
+        return coef
 
     @property
     def stderr(self) -> Values:
@@ -152,14 +155,18 @@ class Fit:
     def _many(self) -> bool:
         return self._outcome_axis and bool(self.batch_shape)
 
+    @property
+    def _in_numpy(self) -> bool:
+        return isinstance(self._solution.outcome.coef, np.ndarray)
+
     def _scalar(self, statistic: Callable[[ModuleType, Solution], Array]) -> Values:
-        if isinstance(self.coef, Array):
+        if not self._in_numpy:
             return _read_scalar(statistic, self._solution)
         with np.errstate(all="ignore"):
             return statistic(np, self._solution)[()]
 
     def _compiled(self, statistic: Callable[[Solution], Array]) -> Values:
-        if isinstance(self.coef, Array):
+        if not self._in_numpy:
             return _read(statistic, self._solution)
         with numpy_scope():
             return np.array(_read(statistic, fresh(self._solution)))
