@@ -96,14 +96,18 @@ def orthogonalise(columns: Array, steps: int) -> tuple[Array, Array]:
 
     def step(j: Array, state: tuple[Array, Array]) -> tuple[Array, Array]:
         triangle, columns = state
-        pivot = materialise(lax.dynamic_index_in_dim(columns, j, 1, allow_negative_indices=False), False)
+        pivot = materialise(
+            lax.dynamic_index_in_dim(columns, j, 1, allow_negative_indices=False), False
+        )
         products = jnp.einsum("sr,swr->sw", pivot[:, 0], columns, precision="highest")
         square = lax.dynamic_index_in_dim(products, j, 1, allow_negative_indices=False)
         # A square that has partly underflowed would make the projection oblique.
         active = (number >= j) & (square > info.tiny / info.eps)
         multiple = jnp.where(active, products / square, 0)
         row = multiple * jnp.sqrt(square)
-        triangle = lax.dynamic_update_index_in_dim(triangle, row, j, 0, allow_negative_indices=False)
+        triangle = lax.dynamic_update_index_in_dim(
+            triangle, row, j, 0, allow_negative_indices=False
+        )
         return triangle, columns - multiple[..., None] * pivot
 
     state = jnp.zeros((steps, items, width), columns.dtype), materialise(columns)

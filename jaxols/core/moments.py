@@ -24,7 +24,9 @@ class Moments(NamedTuple):
 
 def moments(problem: Problem, items: Array, frame: Frame) -> Moments:
     spec = problem.spec
-    kernel = problem.plan.kernel(problem.items, spec.n, spec.p + problem.block, problem.block, problem.selective)
+    kernel = problem.plan.kernel(
+        problem.items, spec.n, spec.p + problem.block, problem.block, problem.selective
+    )
     cross, squares, chain = _KERNELS[kernel](problem, items, frame)
     return Moments(cross, squares, rounding_error(problem, chain))
 

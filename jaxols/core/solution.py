@@ -82,7 +82,10 @@ def unpack(design: Design) -> Array:
         return jnp.zeros((*design.slack.shape[:-1], slots, k), design.inverse.dtype)
     row, column = jnp.arange(slots)[:, None], jnp.arange(k)
     place = row * k - row * (row + 1) // 2 + jnp.maximum(column, row)
-    return jnp.where(column >= row, design.inverse[..., place], 0)
+    # Unlike plain indexing, this keeps the batch axes first in memory, and so can be fused.
+    place = place.reshape((1,) * (design.inverse.ndim - 1) + (slots * k,))
+    values = jnp.take_along_axis(design.inverse, place, -1, mode="promise_in_bounds")
+    return jnp.where(column >= row, values.reshape(*values.shape[:-1], slots, k), 0)
 
 
 def repack(design: Design, triangle: Array) -> Array:

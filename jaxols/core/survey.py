@@ -93,7 +93,9 @@ def safe_frame(problem: Problem, items: Array, found: Survey) -> tuple[Frame, Ar
         return *(jnp.concatenate(pair, -1) for pair in zip(*parts, strict=True)), shares
 
     # Short runs of rows are vectorised across the columns.
-    cut = Cut.of(spec.n, CHAIN, max(1, min(_SEGMENT, (1 << 15) // (spec.k + problem.block)) // CHAIN))
+    cut = Cut.of(
+        spec.n, CHAIN, max(1, min(_SEGMENT, (1 << 15) // (spec.k + problem.block)) // CHAIN)
+    )
     *parts, shares = sweep(problem, items, cut, 2, ranges, found.heaviest)
     lowest, highest, mean = _span(*parts, axes=(1,))
     mean /= shares.sum(1)

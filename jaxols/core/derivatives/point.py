@@ -14,8 +14,11 @@ from jaxols.core.status import FAILED, Note, has
 
 
 class Point:
-    def __init__(self, spec: Spec, buffers: Operands[Buffer], solution: Solution) -> None:
-        self.spec = spec
+    def __init__(
+        self, spec: Spec, buffers: Operands[Buffer], solution: Solution, only_dual: bool
+    ) -> None:
+        """If `only_dual`, no regression needs the factor of its columns, so it is left empty."""
+        self.spec, self.buffers = spec, buffers
         design, outcome = jax.tree.map(
             lambda leaf: finite(leaf) if leaf.dtype == spec.dtype else leaf, solution
         )
@@ -25,12 +28,16 @@ class Point:
         if spec.wide:
             inverse = lax.stop_gradient(unpack_dual(design, spec.n))
             self.dual_inverse = jnp.where(self.dual[..., None, None], inverse, 0)
-            design = design._replace(inverse=jnp.where(self.dual[..., None], 0, design.inverse))
+            inverse = design.inverse[..., :0] if only_dual else design.inverse
+            design = design._replace(inverse=jnp.where(self.dual[..., None], 0, inverse))
         self.solution = Solution(design, outcome)
         self.slopes = outcome.coef[..., spec.options.intercept :]
         self.whitener = whitener(design)
         self.weight = jnp.square(jnp.where(design.root_weight > 0, design.root_weight, 1))
-        self.data = read_data(spec, buffers, self.solution)
+        self.data = self.read(buffers)
+
+    def read(self, buffers: Operands[Buffer]) -> Data:
+        return read_data(self.spec, buffers, self.solution)
 
     def for_any_outcome(self, condition: Array) -> Array:
         shared = (axis for axis, length in enumerate(self.spec.outcome_shape) if length > 1)

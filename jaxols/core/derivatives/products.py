@@ -1,16 +1,17 @@
 """X b and X'h, in forms that stay fused in reverse mode. Leading axes broadcast."""
 
 import math
-from functools import partial
+import operator
+from functools import partial, reduce
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
-from jaxols.core.loops import ceil_div, total
+from jaxols.core.loops import total
 
-_PIECES = 8
+_UNROLLED = 8
 
 matmul = partial(jnp.matmul, precision="highest")
 
@@ -28,8 +29,12 @@ def moving_where(condition: Array, values: Array) -> Array:
 @jax.custom_jvp
 def inner(a: Array, b: Array) -> Array:
     """The sum of `a * b` along the last axis. Values that are not finite pass on no derivative."""
-    products = math.prod(jnp.broadcast_shapes(a.shape, b.shape))
-    return contract(a, b) if products > max(a.size, b.size) else total(a * b, -1)
+    k = a.shape[-1]
+    if math.prod(jnp.broadcast_shapes(a.shape, b.shape)) > max(a.size, b.size):
+        return contract(a, b)
+    if 0 < k <= _UNROLLED:
+        return reduce(operator.add, (a[..., j] * b[..., j] for j in range(k)))
+    return total(a * b, -1)
 
 
 def along(X: Array, b: Array) -> Array:
@@ -57,18 +62,22 @@ def _across(X: Array, h: Array) -> Array:
     return jnp.einsum("...nk,...n->...k", X, h, precision="highest")
 
 
-def _across_in_pieces(X: Array, h: Array) -> Array:
-    """`across`, written so that its transpose adds up slices of X in one loop.
+def _across_transposable(X: Array, h: Array) -> Array:
+    """`across`, with `along` as its transpose.
 
-    A matrix product would have X written out first, once it is centred or masked.
+    A matrix product would have X written out first, once it is centred or masked. JAX lets only a
+    linear solve name its own transpose, so this is posed as one: (h, z) becomes (h, z + X'h).
     """
-    k = X.shape[-1]
-    if X.shape[:-1] != h.shape or k == 0:
+    if X.shape[:-1] != h.shape:
         return _across(X, h)
-    width = ceil_div(k, _PIECES)
-    spread = jnp.broadcast_to(h[..., None], (*h.shape, width))
-    pieces = (lax.slice_in_dim(X, j, min(j + width, k), axis=-1) for j in range(0, k, width))
-    return jnp.concatenate([(p * spread[..., : p.shape[-1]]).sum(-2) for p in pieces], -1)
+    # All that goes into a transposed solve must depend on the tangent, even this.
+    zero = jnp.pad(h[..., :0], [(0, 0)] * (h.ndim - 1) + [(0, X.shape[-1])])
+    return lax.custom_linear_solve(
+        lambda v: (v[0], v[1] - _across(X, v[0])),
+        (h, zero),
+        solve=lambda _, v: (v[0], v[1] + _across(X, v[0])),
+        transpose_solve=lambda _, v: (v[0] + along(X, v[1]), v[1]),
+    )[1]
 
 
 def _moves(tangent: Array | SymbolicZero) -> bool:
@@ -78,14 +87,14 @@ def _moves(tangent: Array | SymbolicZero) -> bool:
 def _inner_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     pairs = zip(tangents, reversed(primals), strict=True)
     terms = [contract(change, finite(other)) for change, other in pairs if _moves(change)]
-    return inner(*primals), sum(terms[1:], terms[0])
+    return inner(*primals), reduce(operator.add, terms)
 
 
 def _across_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     (X, h), (dX, dh) = primals, tangents
     terms = [_across(dX, h)] if _moves(dX) else []
-    terms += [_across_in_pieces(X, dh)] if _moves(dh) else []
-    return across(X, h), sum(terms[1:], terms[0])
+    terms += [_across_transposable(X, dh)] if _moves(dh) else []
+    return across(X, h), reduce(operator.add, terms)
 
 
 inner.defjvp(_inner_jvp, symbolic_zeros=True)

@@ -4,17 +4,20 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxols.core.derivatives.data import Data
+from jaxols.core.derivatives.point import Point
 from jaxols.core.derivatives.products import times
 from jaxols.core.loops import anywhere
 from jaxols.core.minimum_norm import row_space
-from jaxols.core.solution import Design, triangle, whitener
+from jaxols.core.solution import triangle, whitener
 
 
-def row_basis(data: Data, design: Design, deficient: Array) -> Array:
+def row_basis(point: Point, deficient: Array) -> Array:
     """Orthonormal rows (..., slots, k), some of them zero. All zero if no design is deficient."""
+    design = point.solution.design
 
     def find() -> Array:
+        # Read here, or the rows would be written out to be passed to this branch.
+        data = point.read(point.buffers)
         stored = lax.stop_gradient(row_space(design))
         factors = triangle(design), whitener(design), data.X * data.weights[..., None], data.X
         measured = jnp.einsum("...st,...jt,...nj,...nk->...sk", *factors, precision="highest")

@@ -6,22 +6,24 @@ tangents. That is linear and in plain JAX, so reverse mode follows by transposit
 of the solution, which has a tangent of its own, so higher orders follow too.
 """
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxols.boundary.strided import Buffer
 from jaxols.boundary.transfer import standard_promotion
-from jaxols.core.derivatives.data import Data, read_data
+from jaxols.core.derivatives.data import Data
 from jaxols.core.derivatives.point import Point
 from jaxols.core.derivatives.products import across, contract, inner, matmul
 from jaxols.core.derivatives.slopes import imbalance, restore
+from jaxols.core.loops import anywhere
 from jaxols.core.problem import Operands, Spec
 from jaxols.core.solution import Design, Outcome, Solution, repack, triangle
-from jaxols.core.status import Note, has
+from jaxols.core.status import FAILED, Note, has
 
 Part = TypeVar("Part", Design, Outcome)
 
@@ -43,19 +45,30 @@ def tangent(
     spec: Spec, buffers: Operands[Buffer], solution: Solution, changes: dict[str, Array]
 ) -> Solution:
     """How `solution` moves with `changes` to some operands. A leaf that cannot move is `None`."""
-    with standard_promotion():
+
+    def rule(only_dual: bool) -> Callable[..., Solution]:
         # Recomputing the residuals in the backward pass is cheaper than storing them.
-        return jax.checkpoint(partial(_tangent, spec))(buffers, solution, changes)
+        return jax.checkpoint(partial(_tangent, spec, only_dual))
+
+    with standard_promotion():
+        if not spec.wide:
+            return rule(False)(buffers, solution, changes)
+        others = anywhere(~has(solution.outcome.flags, Note.DUAL | FAILED))
+        return lax.cond(others, rule(False), rule(True), buffers, solution, changes)
 
 
 def _tangent(
-    spec: Spec, buffers: Operands[Buffer], solution: Solution, changes: dict[str, Array]
+    spec: Spec,
+    only_dual: bool,
+    buffers: Operands[Buffer],
+    solution: Solution,
+    changes: dict[str, Array],
 ) -> Solution:
-    point = Point(spec, buffers, solution)
+    point = Point(spec, buffers, solution, only_dual)
 
     def moved(values: dict[str, Array]) -> tuple[_Sums, dict[str, Array]]:
         operands = buffers._replace(**{name: Buffer(value) for name, value in values.items()})
-        data = read_data(spec, operands, point.solution)
+        data = point.read(operands)
         residual = point.residuals(data)
         return _sums(point, data, residual), imbalance(point, data, residual)
 
@@ -95,6 +108,8 @@ def _design(point: Point, d: _Sums) -> Design:
     # Half of the diagonal and all above it keep the factor triangular.
     share = 1 - jnp.tri(slots, dtype=d.x.dtype) + jnp.eye(slots, dtype=d.x.dtype) / 2
     inverse = repack(design, -matmul(triangle(design), share * d.whitened))
+    if slots == 0:
+        inverse = jnp.zeros((), d.x.dtype)
     centre = design.centre and (d.x / point.weight[..., None], None)
     root_weight = d.weight / (2 * jnp.sqrt(point.weight))
     return Design._make((inverse, None, None, root_weight, centre))

@@ -14,31 +14,37 @@ from jaxols.core.loops import largest
 
 def imbalance(point: Point, data: Data, residual: Array) -> dict[str, Array]:
     """The terms whose tangents `restore` needs."""
+    terms = {}
+    if point.dual_inverse is not None:
+        terms["dual"] = dual_slopes(data, point.dual_inverse, point.spec.options.intercept)
+        if point.whitener.shape[-1] == 0:
+            return terms
     scale, T = 1 / _unit(point), point.whitener
     gradient = across(data.X * scale[..., None, :], data.weigh(residual))
-    terms = {"gradient": gradient - data.ridge[..., None] * (point.slopes * scale)}
+    terms["gradient"] = gradient - data.ridge[..., None] * (point.slopes * scale)
     if not point.spec.options.statistics:
         # A solution of least norm is X'a, so it turns with the rows even where the fit stays put.
         slopes = jnp.where(_is_deficient(point)[..., None], point.slopes, 0)
         a = point.data.weigh(along(point.data.X, along(T, along(T.mT, slopes))))
         terms["turn"] = across(data.X, a)
-    if point.dual_inverse is not None:
-        terms["dual"] = dual_slopes(data, point.dual_inverse, point.spec.options.intercept)
     return terms
 
 
 def restore(point: Point, tangents: dict[str, Array]) -> Array:
     """The tangent of the slopes."""
-    T = point.whitener
+    if "gradient" not in tangents:
+        return tangents["dual"]
+    unit = _unit(point)
+    T = point.whitener * unit[..., None]
 
     def divide(gradient: Array) -> Array:
-        return times(T, times(T.mT * _unit(point)[..., None, :], gradient))
+        return times(T, times(T.mT, gradient)) / unit
 
     if point.spec.options.statistics:
         change = divide(tangents["gradient"])
     else:
         deficient, turn = _is_deficient(point), tangents["turn"]
-        basis = row_basis(point.data, point.solution.design, deficient)
+        basis = row_basis(point, deficient)
 
         def within_rows(vector: Array) -> Array:
             return jnp.where(deficient[..., None], project(basis, vector), vector)
