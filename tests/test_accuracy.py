@@ -1,5 +1,6 @@
 """The accuracy promise and NumPy's answers, over method x dtype x shape x conditioning."""
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxols import ols
+from jaxols.core import eager
+from jaxols.core.plan import PLANS
 from tests.support import (
     assert_close,
     assert_promise,
@@ -37,10 +40,17 @@ SHAPES = {
 DIGITS = {np.float64: 12, np.float32: 5}
 
 
+@cache
+def following(device):
+    return eager._Stepwise(PLANS[device])
+
+
 class Cell(NamedTuple):
     method: str
     dtype: type
     shape: Shape
+    device: str | None = None
+    """An accelerator whose plan the CPU is to follow. A TPU's has no float64."""
 
     def fit(self, rng, X, y):
         """The fit of X and y (batch, outcomes, n), and its data in the layout of its batch."""
@@ -49,7 +59,11 @@ class Cell(NamedTuple):
         if self.shape.weighted:
             weights = (10 ** rng.uniform(-2, 2, X.shape[:2])).astype(self.dtype)
         given = np.ascontiguousarray(y.mT) if self.shape.outcomes else y[:, 0]
-        fit = ols(X, given, intercept=self.shape.intercept, weights=weights, method=self.method)
+        with pytest.MonkeyPatch.context() as patch:
+            if self.device:
+                patch.setattr(eager, "_ONE_CORE", following(self.device))
+            intercept = self.shape.intercept
+            fit = ols(X, given, intercept=intercept, weights=weights, method=self.method)
         assert fit.coef.dtype == fit.stderr.dtype == fit.rss.dtype == self.dtype
         if self.shape.outcomes:
             return fit, X[:, None], y, None if weights is None else weights[:, None]
@@ -77,6 +91,11 @@ def grid(*methods):
         for dtype in DIGITS
         for name, shape in SHAPES.items()
     }
+    for device, dtype, names in (
+        ("tpu", np.float32, list(SHAPES)),
+        ("gpu", np.float64, ["few columns"]),
+    ):
+        cells |= {f"{device}-{name}": Cell("auto", dtype, SHAPES[name], device) for name in names}
     return pytest.mark.parametrize("cell", cells.values(), ids=cells, scope="module")
 
 

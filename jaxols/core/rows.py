@@ -35,7 +35,7 @@ class Tile(NamedTuple):
     """`None` if every row is used."""
     weight: Array | None
     """Precision times count: zero in rows that are not used, and NaN where either is invalid."""
-    count: Array | None
+    counts: Array | None
 
     def keep(self, values: Array, fill: float = 0.0) -> Array:
         """`values` (with or without a column axis) in the used rows, `fill` in the others."""

@@ -52,9 +52,9 @@ def survey(problem: Problem, items: Array) -> Survey:
 
 def _tally(tile: Tile) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
     used = tile.used[:, 0] if tile.used is not None else jnp.bool_(True)
-    each = 1 if tile.count is None else jnp.maximum(tile.count[:, 0].astype(int), 0)
+    each = 1 if tile.counts is None else jnp.maximum(tile.counts[:, 0].astype(int), 0)
     row = jnp.where(used, tile.row[:, 0], jnp.iinfo(tile.row.dtype).max)
-    tally = _count_and_first(jnp.where(used, each, 0), row, saturate=tile.count is not None)
+    tally = _count_and_first(jnp.where(used, each, 0), row, saturate=tile.counts is not None)
     if tile.weight is None:
         weight = tally[0].astype(tile.x.high.dtype)
         return tally, (weight, jnp.ones_like(weight))

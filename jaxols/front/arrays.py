@@ -128,7 +128,7 @@ def _with_masks_applied(inputs: dict[str, Input]) -> dict[str, Values]:
         if name == "y":
             arrays["y_mask"] = ~hidden
         elif name == "X":
-            arrays["x_mask"] = ~(hidden.any(-1) if hidden.ndim > 1 else hidden)
+            arrays["x_mask"] = ~np.asarray(hidden.any(-1) if hidden.ndim > 1 else hidden)
         else:
             arrays[name] = np.where(hidden, np.nan if name == "ridge" else False, values)
     return arrays

@@ -20,7 +20,7 @@ from jaxols.core.solution import Design, Solution, by_slot, slopes_of, unpack
 class Rows(NamedTuple):
     X: Wide
     y: Wide | None
-    index: Array | None
+    codes: Array | None
 
 
 def predict(solution: Solution, many: bool, rows: Rows) -> Array:
@@ -31,19 +31,19 @@ def predict(solution: Solution, many: bool, rows: Rows) -> Array:
 
 def sse(solution: Solution, many: bool, rows: Rows) -> Array:
     residual = _by_outcome(solution, many, rows)
-    if rows.index is None:
+    if rows.codes is None:
         summed = inner(residual, residual)
     else:
         fits = solution.outcome.flags.shape[-1 - many]
         summed = jnp.vectorize(
             lambda values, codes: jax.ops.segment_sum(values.T, codes, fits),
             signature="(m,n),(n)->(g,m)",
-        )(jnp.square(residual), rows.index)
+        )(jnp.square(residual), rows.codes)
     return summed if many else summed[..., 0]
 
 
 def _by_outcome(solution: Solution, many: bool, rows: Rows) -> Array:
-    lay_out = _layout(solution, many, rows.index)
+    lay_out = _layout(solution, many, rows.codes)
     design, outcome = jax.tree.map(lay_out, solution)
     X = jax.tree.map(lambda part: part[..., None, :, :], rows.X)
 
@@ -57,9 +57,9 @@ def _by_outcome(solution: Solution, many: bool, rows: Rows) -> Array:
         lambda *_: jnp.ones(shape, bool),
         *lax.stop_gradient((solution.design, X)),
     )
-    if rows.index is not None:
+    if rows.codes is not None:
         fits = solution.outcome.flags.shape[-1 - many]
-        known &= ((rows.index >= 0) & (rows.index < fits))[..., None, :]
+        known &= ((rows.codes >= 0) & (rows.codes < fits))[..., None, :]
 
     level = outcome.level or (jnp.zeros(()),) * 2
     if rows.y is None:

@@ -41,8 +41,7 @@ def read_data(spec: Spec, buffers: Operands[Buffer], solution: Solution) -> Data
         return whole(getattr(buffers, name), getattr(spec.views, name)).astype(spec.dtype)
 
     design, outcome = solution
-    X = _less(read("X"), design.centre and (m[..., None, :] for m in design.centre))
-    y = _less(read("y"), outcome.level and (m[..., None] for m in outcome.level))
+    X, y = _less(read("X"), design.centre, -2), _less(read("y"), outcome.level, -1)
     ridge = finite(read("ridge").high)
     given = [name for name in Operands._fields[3:] if getattr(buffers, name) is not None]
     if not (given or spec.options.drop_missing):
@@ -62,5 +61,7 @@ def read_data(spec: Spec, buffers: Operands[Buffer], solution: Solution) -> Data
     return Data(X, y, jnp.where(stays, weight, 0), ridge, present)
 
 
-def _less(values: Wide, mean: Pair | None) -> Array:
-    return values.high if mean is None else values.less(*mean)
+def _less(values: Wide, mean: Pair | None, row_axis: int) -> Array:
+    if mean is None:
+        return values.high
+    return values.less(*(jnp.expand_dims(part, row_axis) for part in mean))
