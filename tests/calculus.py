@@ -1,5 +1,6 @@
 """Independent derivatives: by lineax, and by finite differences."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -7,6 +8,7 @@ import jax.numpy as jnp
 import lineax
 import numpy as np
 
+from jaxols import Fit
 from tests.support import assert_close
 
 CONTINUOUS = ("coef", "stderr", "cov", "rss", "sigma2_mle", "sigma2", "sigma", "r2", "adj_r2")
@@ -43,14 +45,21 @@ def lineax_fit(X, y, weights=None, ridge=None, *, intercept=True, centred=None):
 
 
 def fields(fit, names=CONTINUOUS):
+    # One program for all of them compiles faster than one each.
+    return (_read_at_once if isinstance(fit, Fit) else _read)(fit, names)
+
+
+def _read(fit, names):
     return {name: getattr(fit, name) for name in names}
+
+
+_read_at_once = jax.jit(_read, static_argnums=1)
 
 
 class Derivatives(NamedTuple):
     forward: object
     reverse: object
     forward_over_reverse: object = None
-    reverse_over_reverse: object = None
 
 
 def like(tree, seed):
@@ -71,9 +80,12 @@ def derivatives(function, *arguments, order=2):
 
     if order == 1:
         return Derivatives(forward, gradient(*arguments))
-    reverse, forward_over_reverse = jax.jvp(gradient, arguments, direction)
-    reverse_over_reverse = jax.vjp(gradient, *arguments)[1](direction)
-    return Derivatives(forward, reverse, forward_over_reverse, reverse_over_reverse)
+    return Derivatives(forward, *jax.jvp(gradient, arguments, direction))
+
+
+def at_once(function, *arguments, order=2):
+    """`derivatives` of a reference, in one program, which compiles faster."""
+    return jax.jit(partial(derivatives, function, order=order))(*arguments)
 
 
 def differences(function, step=1e-3):

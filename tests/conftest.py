@@ -46,3 +46,11 @@ def rng():
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture(scope="module")
+def quick_compiler():
+    """Skip LLVM's optimisations, for tests of what JAX traces rather than of rounding."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)

@@ -12,6 +12,7 @@ from tests.calculus import (
     CONTINUOUS,
     along_path,
     assert_trees_close,
+    at_once,
     derivatives,
     differences,
     fields,
@@ -20,7 +21,7 @@ from tests.calculus import (
 )
 from tests.support import B, K, M, N, conditioned, exact_fits, regressions
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = pytest.mark.usefixtures("x64", "quick_compiler")
 
 PENALISED = ("coef", "rss", "sigma2_mle", "r2")
 TOLERANCE = {np.float64: 1e-10, np.float32: 2e-5}
@@ -34,9 +35,9 @@ def weighted_problem():
 
 
 @pytest.fixture(scope="module")
-def by_lineax():
+def by_lineax(quick_compiler):
     with jax.enable_x64(True):
-        return derivatives(jax.jit(jax.vmap(lineax_fit)), *weighted_problem())
+        return at_once((jax.vmap(lineax_fit)), *weighted_problem())
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -64,6 +65,16 @@ def test_every_field_agrees_with_differences_of_exact_fits():
     assert_trees_close(along_path(partial(by, ols)), differences(partial(by, exact_fits)), 1e-7)
 
 
+def test_reverse_over_reverse(by_lineax):
+    def gradient(*arguments):
+        results, backward = jax.vjp(lambda X, y, w: fields(ols(X, y, weights=w)), *arguments)
+        return backward(like(results, 2))
+
+    arguments = tuple(weighted_problem())
+    got = jax.vjp(gradient, *arguments)[1](like(arguments, 1))
+    assert_trees_close(got, by_lineax.forward_over_reverse, 1e-10)
+
+
 def test_third_derivatives_agree_with_differences_of_the_second():
     X, y, weights = weighted_problem()
     direction = like(X, 3)
@@ -88,7 +99,7 @@ def test_ridge(rng, solver):
         found = lineax_fit(*arguments, intercept=solver == "ols")
         return found if solver == "ols" else {"coef": found["coef"]}
 
-    wanted = derivatives(jax.jit(jax.vmap(theirs)), *arguments)
+    wanted = at_once((jax.vmap(theirs)), *arguments)
     assert_trees_close(derivatives(ours, *arguments), wanted, 1e-10)
 
 
@@ -100,8 +111,8 @@ def test_many_outcomes_on_designs_that_broadcast(rng):
         return fields(ols(X[None], y, intercept=False))
 
     one = partial(lineax_fit, intercept=False)
-    theirs = jax.jit(jax.vmap(jax.vmap(one, (None, 1)), (None, 0)))
-    assert_trees_close(derivatives(ours, X, y, order=1), derivatives(theirs, X, y, order=1), 1e-10)
+    theirs = jax.vmap(jax.vmap(one, (None, 1)), (None, 0))
+    assert_trees_close(derivatives(ours, X, y, order=1), at_once(theirs, X, y, order=1), 1e-10)
 
 
 def test_predictions_residuals_and_their_sum_of_squares(rng):
@@ -112,14 +123,13 @@ def test_predictions_residuals_and_their_sum_of_squares(rng):
         fit = ols(X, y, weights=weights)
         return fit.predict(new_x), fit.residuals(new_x, new_y), fit.sse(new_x, new_y)
 
-    @jax.jit
     def theirs(X, y, new_x, new_y):
         coef = jax.vmap(lineax_fit)(X, y, weights)["coef"]
         predicted = coef[:, :1] + (new_x @ coef[:, 1:, None])[..., 0]
         return predicted, new_y - predicted, jnp.square(new_y - predicted).sum(-1)
 
     arguments = X, y, new_x, new_y
-    assert_trees_close(derivatives(ours, *arguments), derivatives(theirs, *arguments), 1e-10)
+    assert_trees_close(derivatives(ours, *arguments), at_once(theirs, *arguments), 1e-10)
 
 
 def test_counts_are_repeated_rows_and_have_no_derivative(rng):
@@ -131,7 +141,7 @@ def test_counts_are_repeated_rows_and_have_no_derivative(rng):
         return fields(ols(X, y, counts=counts))
 
     arguments = X, y, counts.astype(float)
-    wanted = derivatives(jax.jit(lambda X, y, _: lineax_fit(X[rows], y[rows])), *arguments, order=1)
+    wanted = at_once((lambda X, y, _: lineax_fit(X[rows], y[rows])), *arguments, order=1)
     assert_trees_close(derivatives(ours, *arguments, order=1), wanted, 1e-10)
 
 
@@ -141,7 +151,7 @@ def test_r2_stays_centred_with_the_users_own_constant(rng):
     def ours(X, y):
         return fields(ols(jnp.column_stack([jnp.ones(N), X]), y, intercept=False))
 
-    wanted = derivatives(jax.jit(lineax_fit), X, y)
+    wanted = at_once((lineax_fit), X, y)
     assert_trees_close(derivatives(ours, X, y), wanted, 1e-10)
 
 

@@ -12,6 +12,7 @@ from jaxols import lstsq, ols
 from tests.calculus import (
     along_path,
     assert_trees_close,
+    at_once,
     derivatives,
     differences,
     fields,
@@ -20,7 +21,7 @@ from tests.calculus import (
 )
 from tests.support import B, K, M, N, regressions, with_ones
 
-pytestmark = pytest.mark.usefixtures("x64")
+pytestmark = pytest.mark.usefixtures("x64", "quick_compiler")
 
 
 def by_normal_equations(X, y, weights, ridge=0.0, intercept=True):
@@ -53,12 +54,11 @@ def test_perfect_fits_have_the_curvature_of_their_neighbours(rng):
     def ours(X, y, weights):
         return fields(ols(X, y, weights=weights), names)
 
-    @jax.jit
     def theirs(*arguments):
         found = jax.vmap(lineax_fit)(*arguments)
         return {name: found[name] for name in names}
 
-    got, wanted = derivatives(ours, X, y, weights), derivatives(theirs, X, y, weights)
+    got, wanted = derivatives(ours, X, y, weights), at_once(theirs, X, y, weights)
     for leaf, right in zip(jax.tree.leaves(got), jax.tree.leaves(wanted), strict=True):
         np.testing.assert_allclose(leaf, right, rtol=1e-8, atol=1e-9)
     everything = derivatives(lambda *a: fields(ols(*a[:2], weights=a[2])), X, y, weights, order=1)
@@ -74,7 +74,7 @@ def test_a_zero_weight_has_its_one_sided_derivative(rng):
 
     got = derivatives(ours, X, y, weights)
     assert (got.reverse[2][weights == 0] != 0).all()
-    wanted = derivatives(jax.jit(jax.vmap(by_normal_equations)), X, y, weights)
+    wanted = at_once((jax.vmap(by_normal_equations)), X, y, weights)
     assert_trees_close(got, wanted, 1e-10)
 
 
@@ -90,7 +90,7 @@ def test_rows_left_out_may_hold_anything(rng, how):
     option = {"mask": used, "weights": used * 1.0, "missing": "drop"}[how]
 
     got = derivatives(lambda X, y: fields(ols(X, y, **{how: option})), X, y)
-    wanted = derivatives(jax.jit(lambda X, y: lineax_fit(X[4:], y[4:])), X, y)
+    wanted = at_once((lambda X, y: lineax_fit(X[4:], y[4:])), X, y)
     assert_trees_close(got, wanted, 1e-10)
 
 
@@ -151,7 +151,7 @@ def test_a_dropped_column_has_no_part_in_the_derivative(rng):
             "cov": fit.cov[kept][:, kept],
         }
 
-    wanted = derivatives(jax.jit(lambda X, y: lineax_fit(X[:, kept[1:] - 1], y)), X, y)
+    wanted = at_once((lambda X, y: lineax_fit(X[:, kept[1:] - 1], y)), X, y)
     assert_trees_close(derivatives(ours, X, y), wanted, 1e-10)
 
 
@@ -173,7 +173,7 @@ def test_least_norm_at_constant_rank(rng, n, k, ranks):
 
     wanted = differences(partial(path, by_numpy), 2e-4)
     assert_trees_close(along_path(partial(path, lstsq)), wanted, 1e-6)
-    wanted = derivatives(jax.jit(jax.vmap(by_svd)), left @ right, y, order=1)
+    wanted = at_once((jax.vmap(by_svd)), left @ right, y, order=1)
     assert_trees_close(derivatives(lstsq, left @ right, y, order=1), wanted, 1e-9)
 
 
@@ -187,9 +187,9 @@ def test_wide_ridge_with_zero_weights_and_repeated_rows(rng, intercept):
     def ours(X, y, weights, ridge):
         return fields(ols(X, y, weights=weights, ridge=ridge, intercept=intercept), ("coef", "rss"))
 
-    theirs = jax.jit(jax.vmap(partial(by_normal_equations, intercept=intercept)))
+    theirs = jax.vmap(partial(by_normal_equations, intercept=intercept))
     arguments = X, y, weights, ridge
-    assert_trees_close(derivatives(ours, *arguments), derivatives(theirs, *arguments), 1e-10)
+    assert_trees_close(derivatives(ours, *arguments), at_once(theirs, *arguments), 1e-10)
 
 
 def test_a_small_ridge_costs_a_wide_float32_gradient_nothing(rng):
@@ -200,7 +200,7 @@ def test_a_small_ridge_costs_a_wide_float32_gradient_nothing(rng):
 
     arguments = X, y, np.float32(2**-10)
     got = derivatives(lambda X, y, ridge: lstsq(X, y, ridge=ridge), *arguments, order=1)
-    wanted = derivatives(jax.jit(theirs), *map(np.float64, arguments), order=1)
+    wanted = at_once((theirs), *map(np.float64, arguments), order=1)
     assert_trees_close(got, wanted, 2e-5)
 
 

@@ -1,19 +1,17 @@
 """The order of the work: one route for every regression, then extra steps for those flagged."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxols.boundary.strided import Shape, View
 from jaxols.core.careful import solve_carefully
 from jaxols.core.constant import find_constant
-from jaxols.core.loops import LANES, in_chunks, revisit, take
+from jaxols.core.items import from_items, of_items, put_items
+from jaxols.core.loops import LANES, choose, in_chunks, revisit, when
 from jaxols.core.minimum_norm import minimise_norm, solve_dual
 from jaxols.core.normal import solve_normal
 from jaxols.core.problem import Problem, Spec
@@ -60,53 +58,43 @@ def rungs(spec: Spec) -> list[Rung]:
 
 def first_pass(problem: Problem) -> Solution:
     """A solution of every regression, with the batch axes first."""
-    spec = problem.spec
-    if spec.void:
-        return _void(spec)
-    design, outcome = in_chunks(partial(_route(spec), problem), problem.items, _chunk(problem))
-
-    def per_design(leaf: Array) -> Array:
-        return leaf[:: problem.blocks].reshape(spec.design_shape + leaf.shape[1:])
-
-    def per_outcome(leaf: Array) -> Array:
-        ndim, rest = len(spec.batch_shape), leaf.shape[2:]
-        leaf = leaf.reshape(problem.items // problem.blocks, problem.blocks * problem.block, *rest)
-        overlap = problem.blocks * problem.block - problem.outcomes
-        parts = leaf[:, : -problem.block], leaf[:, overlap - problem.block :]
-        leaf = jnp.concatenate(parts, 1) if overlap else leaf
-        leaf = leaf.reshape(spec.design_shape + spec.outcome_shape + rest)
-        paired = [axis + side for axis in range(ndim) for side in (0, ndim)]
-        return leaf.transpose(*paired, *range(2 * ndim, leaf.ndim)).reshape(spec.batch_shape + rest)
-
-    return Solution(jax.tree.map(per_design, design), jax.tree.map(per_outcome, outcome))
+    if problem.spec.void:
+        return _void(problem.spec)
+    route = partial(_route(problem.spec), problem)
+    return from_items(problem, in_chunks(route, problem.items, _chunk(problem)))
 
 
 def climb(problem: Problem, rung: Rung, solution: Solution) -> Solution:
     """Apply `rung` to the regressions that are flagged for it, and leave the rest as they are."""
-    spec = problem.spec
-    design_view, batch_view = View.of(spec.design_shape), View.of(spec.batch_shape)
+    every = jnp.arange(problem.items)
 
-    def improve(items: Array, whole: Solution) -> Solution:
-        at_design = problem.locate(items, design_view)
-        at_outcome = problem.locate_outcomes(items, batch_view)
-        old = Solution(
-            jax.tree.map(lambda leaf: take(leaf, at_design), whole.design),
-            jax.tree.map(lambda leaf: take(leaf, at_outcome), whole.outcome),
+    def improve(items: Array, whole: Solution) -> tuple[Solution, Array]:
+        old = of_items(problem, items, whole)
+        design, outcome = cast(
+            rung.step(problem, items, cast(old, problem.dtype)), problem.spec.dtype
         )
-        design, outcome = cast(rung.step(problem, items, cast(old, problem.dtype)), spec.dtype)
         outcome = outcome._replace(flags=outcome.flags & ~int(rung.todo))
-        flags = old.outcome.flags
-        if rung.new_design:
-            redone = has(flags, rung.new_design).any(1)
-            whole = whole._replace(design=_put(whole.design, at_design, design, redone))
-        redone = has(flags, rung.todo)
-        return whole._replace(outcome=_put(whole.outcome, at_outcome, outcome, redone))
+        return Solution(design, outcome), old.outcome.flags
 
-    flat = _reshape(solution, len(spec.batch_shape), lambda shape: (math.prod(shape),))
-    every = problem.locate_outcomes(jnp.arange(problem.items), batch_view)
-    pending = has(take(flat.outcome.flags, every), rung.todo).any(1)
-    flat = revisit(improve, flat, pending, _round(problem))
-    return jax.tree.map(lambda new, old: new.reshape(old.shape), flat, solution)
+    def in_one_round(whole: Solution) -> Solution:
+        new, flags = from_items(problem, improve(every, whole)[0]), whole.outcome.flags
+        design, outcome = whole
+        if rung.new_design:
+            design = choose(
+                problem.spec.for_any_outcome(has(flags, rung.new_design)), new.design, design
+            )
+        return Solution(design, choose(has(flags, rung.todo), new.outcome, outcome))
+
+    def in_rounds(items: Array, whole: Solution) -> Solution:
+        new, flags = improve(items, whole)
+        redesigned = has(flags, rung.new_design).any(1) if rung.new_design else None
+        return put_items(problem, items, whole, new, redesigned, has(flags, rung.todo))
+
+    if _round(problem) >= problem.items:
+        # Without a queue there is far less to compile.
+        return when(has(solution.outcome.flags, rung.todo).any(), in_one_round, solution)
+    pending = has(of_items(problem, every, solution).outcome.flags, rung.todo).any(1)
+    return revisit(in_rounds, solution, pending, _round(problem))
 
 
 def outstanding(solution: Solution) -> Array:
@@ -130,19 +118,7 @@ def _round(problem: Problem) -> int:
     width = min(_chunk(problem), problem.items // 32)
     rows = problem.spec.n * (problem.spec.p + problem.block) * problem.dtype.itemsize
     width = max(width, min(_chunk(problem), problem.items, problem.plan.tile_bytes // (4 * rows)))
-    return width if width >= LANES else 1
-
-
-def _put(whole: Design | Outcome, at: Array, part: Design | Outcome, where: Array):  # type: ignore[no-untyped-def]
-    def put(leaf: Array, values: Array) -> Array:
-        target = leaf.at[jnp.where(where, at, len(leaf))]
-        return target.set(values, mode="drop", wrap_negative_indices=False)
-
-    return jax.tree.map(put, whole, part)
-
-
-def _reshape(solution: Solution, ndim: int, batch: Callable[[Shape], Shape]) -> Solution:
-    return jax.tree.map(lambda a: a.reshape(batch(a.shape[:ndim]) + a.shape[ndim:]), solution)
+    return width if width >= min(LANES, problem.items) else 1
 
 
 def _void(spec: Spec) -> Solution:

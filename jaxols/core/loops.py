@@ -43,6 +43,16 @@ def pick(array: Array, index: Array, axis: int) -> Array:
     return lax.dynamic_index_in_dim(array, index, axis, False, allow_negative_indices=False)
 
 
+def choose(condition: Array, new: T, old: T) -> T:
+    """`where` on every leaf, with the condition along the leading axes."""
+
+    def select(new: Array, old: Array) -> Array:
+        extra = (1,) * (old.ndim - condition.ndim)
+        return jnp.where(condition.reshape(condition.shape + extra), new, old)
+
+    return jax.tree.map(select, new, old)
+
+
 def in_chunks(function: Callable[[Array], T], total: int, most: int) -> T:
     """`function(arange(total))`, at most `most` indices at a time. Results have them first."""
     width = even_width(total, most)
@@ -74,8 +84,6 @@ def revisit(function: Callable[[Array, T], T], state: T, pending: Array, width: 
     Each round has `width` indices. The last is filled up with repeats of its final index.
     """
     total = len(pending)
-    if width >= total == 1:
-        return _when(pending[0], lambda state: function(jnp.arange(1), state), state)
 
     def rounds(state: T) -> T:
         place = jnp.cumsum(pending, dtype=int)
@@ -89,10 +97,10 @@ def revisit(function: Callable[[Array, T], T], state: T, pending: Array, width: 
 
         return lax.fori_loop(0, (count + width - 1) // width, step, state)
 
-    return _when(pending.any(), rounds, state)
+    return when(pending.any(), rounds, state)
 
 
-def _when(condition: Array, function: Callable[[T], T], state: T) -> T:
+def when(condition: Array, function: Callable[[T], T], state: T) -> T:
     # Unlike `lax.cond`, a loop updates its state in place and keeps XLA's CPU threads.
     return lax.while_loop(
         lambda carry: carry[0], lambda carry: (~carry[0], function(carry[1])), (condition, state)

@@ -103,6 +103,11 @@ class Spec:
         pairs = zip(self.batch_shape, self.design_shape, strict=True)
         return tuple(length if designs == 1 else 1 for length, designs in pairs)
 
+    def for_any_outcome(self, condition: Array) -> Array:
+        """For each design, whether the condition holds for one of its outcomes."""
+        shared = (axis for axis, length in enumerate(self.outcome_shape) if length > 1)
+        return condition.any(tuple(shared), keepdims=True)
+
     def _broadcast(self, views: Operands[View]) -> Shape:
         ndim = len(self.views.ridge.shape)
         return np.broadcast_shapes(*(view.shape[:ndim] for view in views if view is not None))
@@ -147,6 +152,8 @@ class Problem:
     def chunk(self, values_per_item: int) -> int:
         """How many items to solve together, if each needs that many working values."""
         most = self.plan.chunk_bytes // (max(values_per_item, 1) * self.dtype.itemsize)
+        if most >= 64 * self.items:
+            return self.items
         # Items are the contiguous axis of the small matrices. A few of them vectorise worst.
         return most // LANES * LANES if min(most, self.items) >= LANES else 1
 

@@ -23,7 +23,7 @@ class Point:
             lambda leaf: finite(leaf) if leaf.dtype == spec.dtype else leaf, solution
         )
         self.ok = ~has(outcome.flags, FAILED)
-        self.dual = self.for_any_outcome(has(outcome.flags, Note.DUAL))
+        self.dual = spec.for_any_outcome(has(outcome.flags, Note.DUAL))
         self.dual_inverse: Array | None = None
         if spec.wide:
             inverse = lax.stop_gradient(unpack_dual(design, spec.n))
@@ -38,10 +38,6 @@ class Point:
 
     def read(self, buffers: Operands[Buffer]) -> Data:
         return read_data(self.spec, buffers, self.solution)
-
-    def for_any_outcome(self, condition: Array) -> Array:
-        shared = (axis for axis, length in enumerate(self.spec.outcome_shape) if length > 1)
-        return condition.any(tuple(shared), keepdims=True)
 
     def residuals(self, data: Data) -> Array:
         residual = finite(data.keep(data.y - along(data.X, self.slopes)))

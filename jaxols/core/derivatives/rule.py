@@ -79,7 +79,7 @@ def _tangent(
     # What is NaN sends back NaN even where the loss leaves it out, and only selecting stops that.
     coef = jnp.where(jnp.isfinite(solution.outcome.coef), outcome.coef, 0)
     return Solution(
-        _only(point.for_any_outcome(point.ok), _design(point, sums), solution.design),
+        _only(spec.for_any_outcome(point.ok), _design(point, sums), solution.design),
         _only(point.ok, outcome._replace(coef=coef), solution.outcome),
     )
 
