@@ -192,16 +192,67 @@ def test_wide_ridge_with_zero_weights_and_repeated_rows(rng, intercept):
     assert_trees_close(derivatives(ours, *arguments), at_once(theirs, *arguments), 1e-10)
 
 
-def test_a_small_ridge_costs_a_wide_float32_gradient_nothing(rng):
+@pytest.mark.parametrize("intercept", [False, True])
+def test_a_small_ridge_costs_a_wide_float32_gradient_nothing(rng, intercept):
     X, y = regressions(rng, (), n=25, k=1600, outcomes=5, dtype=np.float32)
 
-    def theirs(X, y, ridge):
-        return X.T @ jnp.linalg.solve(X @ X.T + ridge * jnp.eye(25), y)
+    def ours(X, y, ridge):
+        fit = ols(X, y, ridge=ridge, intercept=intercept)
+        return fit.coef[:, intercept:], fit.rss
 
-    arguments = X, y, np.float32(2**-10)
-    got = derivatives(lambda X, y, ridge: lstsq(X, y, ridge=ridge), *arguments, order=1)
-    wanted = at_once((theirs), *map(np.float64, arguments), order=1)
-    assert_trees_close(got, wanted, 2e-5)
+    def theirs(X, y, ridge):
+        X, y = X - intercept * X.mean(0), y - intercept * y.mean(0)
+        a = jnp.linalg.solve(X @ X.T + ridge * jnp.eye(25), y)
+        return a.T @ X, jnp.square(ridge * a).sum(0)
+
+    arguments = X, y, np.float32(2**-4)
+    wanted = at_once(theirs, *map(np.float64, arguments), order=1)
+    assert_trees_close(derivatives(ours, *arguments, order=1), wanted, 2e-5)
+
+
+def test_a_penalised_wide_neighbour_adds_nothing_to_standard_errors(rng):
+    X, y = rng.normal(size=(B, 7, 2)) @ rng.normal(size=(B, 2, 30)), rng.normal(size=(B, 7))
+    ridge = np.arange(B) * 1.0
+    gradient = jax.grad(lambda X: ols(X, y, ridge=ridge).stderr[0, :3].sum())(X)
+    first = jax.jit(jax.grad(lambda X: lineax_fit(X[0, :, :2], y[0])["stderr"].sum()))(X)
+    assert_trees_close(gradient, first, 1e-10)
+
+
+def test_outcomes_that_miss_different_rows_and_predict_by_index(rng):
+    X, y = regressions(rng, (), outcomes=2)
+    y[0, 0] = y[1, 1] = np.nan
+    codes = np.zeros(N, int)
+
+    def ours(X, y):
+        return ols(X[None], y[None], missing="drop").predict(X, index=codes)
+
+    def theirs(X, y):
+        kept = [np.arange(N) != j for j in range(2)]
+        coef = jnp.stack([lineax_fit(X[k], y[k, j])["coef"] for j, k in enumerate(kept)], 1)
+        return coef[0] + X @ coef[1:]
+
+    assert_trees_close(derivatives(ours, X, y, order=1), at_once(theirs, X, y, order=1), 1e-10)
+
+
+def test_a_zero_weight_has_no_derivative_where_every_outcome_is_nan(rng):
+    X, y = regressions(rng, (), outcomes=M)
+    y[0] = np.nan
+
+    def loss(weights):
+        fit = ols(X, y, weights=weights)
+        return fit.predict(X).sum() + fit.stderr.sum() + fit.coef.sum()
+
+    gradient = jax.grad(loss)(np.minimum(np.arange(N), 1.0))
+    assert gradient[0] == 0
+    assert np.all(np.abs(gradient[1:]) > 0)
+
+
+def test_threads_agree_on_a_wide_design_when_most_outcomes_fail(rng):
+    X, y = rng.normal(size=(5, 8)), rng.normal(size=(5, 120_000))
+    y[:, 10:] = np.nan
+    direction = np.ones_like(y)
+    slope = jax.jvp(lambda y: lstsq(X, y, method="qr"), (y,), (direction,))[1]
+    assert_trees_close(slope[:, :10], np.linalg.pinv(X) @ direction[:, :10], 1e-12)
 
 
 def test_ridge_has_its_one_sided_derivative_at_zero(rng):

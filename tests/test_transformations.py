@@ -98,10 +98,12 @@ def strictly():
 def test_healthy_input_is_clean_under_the_strictest_settings(data):
     (X, y), weights, mask = data, jnp.ones((B, N)), jnp.ones((B, N), bool)
     arguments = X, y, weights, (X[:, :2], y[:, :2])
+    codes = jnp.zeros(N, int)
 
     def forward(X, y, weights, wide):
         fit = ols(X, y, weights=weights, mask=mask)
-        return fields(fit), fit.predict(X), fit.sse(X, y), fit[1].coef, lstsq(*wide, ridge=0.5)
+        rows = fit[1].predict(X), fit.sse(X, y, index=codes)
+        return fields(fit), rows, lstsq(*wide, ridge=0.5)
 
     def gradients(*arguments):
         results, backward = jax.vjp(forward, *arguments)
@@ -112,6 +114,16 @@ def test_healthy_input_is_clean_under_the_strictest_settings(data):
         jax.jit(gradients).lower(*arguments)
     assert_trees_close(results[0], fields(exact_fits(X, y)), 1e-5)
     assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(slopes))
+
+
+def test_a_numpy_fit_keeps_its_dropped_columns_in_float32(rng):
+    X, y = regressions(rng)
+    X[..., 1] = 0
+    fit = ols(X, y)
+    rank, stderr = jax.jit(lambda fit: (fit.rank, fit.stderr))(fit)
+    np.testing.assert_array_equal(rank, K)
+    np.testing.assert_allclose(stderr, fit.stderr, rtol=1e-5)
+    assert_trees_close(fit.predict(jnp.asarray(X)), fit.predict(X), 1e-5)
 
 
 def test_a_new_ridge_compiles_nothing(data):

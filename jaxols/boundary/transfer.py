@@ -15,13 +15,16 @@ T = TypeVar("T")
 
 
 @contextmanager
-def eager_scope() -> Iterator[None]:
-    """Compute at once, whatever trace the caller is in.
+def own_transfers() -> Iterator[None]:
+    """The caller's transfer guard is not meant for the scalars and indices that we send."""
+    with jax.transfer_guard_host_to_device("allow"):
+        yield
 
-    The caller's guards are not meant for the scalars that we send, or for a NaN that a later step
-    replaces.
-    """
-    with jax.core.eval_context(), jax.transfer_guard_host_to_device("allow"), jax.debug_nans(False):
+
+@contextmanager
+def eager_scope() -> Iterator[None]:
+    """Compute at once, whatever trace the caller is in. One step may leave NaN for the next."""
+    with jax.core.eval_context(), own_transfers(), jax.debug_nans(False):
         yield
 
 

@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxols.core.careful import solve_carefully
 from jaxols.core.constant import find_constant
+from jaxols.core.few_rows import solve_few_rows
 from jaxols.core.items import from_items, of_items, put_items
 from jaxols.core.loops import LANES, choose, in_chunks, revisit, when
 from jaxols.core.minimum_norm import minimise_norm, solve_dual
@@ -18,7 +19,6 @@ from jaxols.core.problem import Problem, Spec
 from jaxols.core.refine import refine
 from jaxols.core.solution import Design, Outcome, Solution, cast
 from jaxols.core.status import Status, Todo, has
-from jaxols.core.wide import solve_wide
 
 
 class Rung(NamedTuple):
@@ -50,7 +50,7 @@ def rungs(spec: Spec) -> list[Rung]:
     by_method = {"auto": [_FACTOR, _REFINE, _POLISH], "qr": [_POLISH], "cholesky": [_FACTOR]}
     steps = by_method[options.method]
     if spec.wide:
-        steps = [_FACTOR] * (_route(spec) is solve_wide) + [_DUAL]
+        steps = [_FACTOR] * (_route(spec) is solve_few_rows) + [_DUAL]
     if spec.k and not options.intercept:
         steps.append(_CONSTANT if options.statistics else _MINIMISE)
     return steps
@@ -105,7 +105,7 @@ def outstanding(solution: Solution) -> Array:
 def _route(spec: Spec) -> Callable[[Problem, Array], Solution]:
     if spec.options.method == "qr":
         return solve_carefully
-    return solve_wide if spec.wide else solve_normal
+    return solve_few_rows if spec.wide else solve_normal
 
 
 def _chunk(problem: Problem) -> int:

@@ -10,7 +10,9 @@ from jax import Array
 from jaxols.core.floats import Pair, leading_bits, two_sum
 from jaxols.core.loops import materialise, sums, take
 from jaxols.core.problem import Spec
-from jaxols.core.status import FAILED, Note, Status, Todo, bit, has
+from jaxols.core.status import DESIGN_WORK, FAILED, Note, Status, bit, has
+
+_SLACK_OF_ONE = 2048
 
 
 class Design(NamedTuple):
@@ -28,7 +30,7 @@ class Design(NamedTuple):
     inverse factor of the rows instead: see `pack_dual`.
     """
     slack: Array
-    """Zero for a kept column. For a dropped one, the norm that was put down to rounding."""
+    """Zero for a kept column. For a dropped one, `as_slack` of the norm put down to rounding."""
     nobs: Array
     root_weight: Array
     """The root of the sum of the weights."""
@@ -54,6 +56,16 @@ class Outcome(NamedTuple):
 class Solution(NamedTuple):
     design: Design
     outcome: Outcome
+
+
+def as_slack(norm: Array) -> Array:
+    """A positive logarithm, which stays positive when a `Fit` narrows to float32."""
+    info = np.finfo(norm.dtype)
+    return _SLACK_OF_ONE + jnp.log2(jnp.clip(norm, info.tiny, info.max))
+
+
+def from_slack(slack: Array) -> Array:
+    return jnp.exp2(slack - _SLACK_OF_ONE)
 
 
 def pack(matrix: Array) -> Array:
@@ -175,12 +187,9 @@ def conclude(spec: Spec, solution: Solution) -> Solution:
     outcome = outcome._replace(
         coef=jnp.where(failed[:, None] | (dropped & spec.options.statistics), jnp.nan, coef),
         residual_norm=jnp.where(failed, jnp.nan, jnp.where(saturated, 0, outcome.residual_norm)),
-        flags=jnp.where(failed, flags & (FAILED | Todo.FACTOR_DESIGN), flags),
+        flags=jnp.where(failed, flags & (FAILED | DESIGN_WORK), flags),
     )
-    design = design._replace(
-        nobs=design.nobs.astype(spec.count_dtype),
-        slack=jnp.where(design.slack > 0, jnp.maximum(design.slack, np.finfo(spec.dtype).tiny), 0),
-    )
+    design = design._replace(nobs=design.nobs.astype(spec.count_dtype))
     rounded = cast(Solution(design, outcome), spec.dtype)
     return jax.tree.map(_items_first, rounded)
 

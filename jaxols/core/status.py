@@ -13,7 +13,7 @@ class Status(enum.IntFlag):
     RANK_DEFICIENT = 1
     """A column is a combination of earlier ones. Its coefficient is NaN; the others are right."""
     NO_DEGREES_OF_FREEDOM = 2
-    """There are no more rows than coefficients, so the fit is exact and has no standard errors."""
+    """There are no more rows than the rank, so the fit is exact and has no standard errors."""
     NON_FINITE = 4
     """A used row holds NaN or infinity, or a coefficient overflows. All estimates are NaN."""
     BAD_WEIGHT = 8
@@ -47,6 +47,8 @@ class Todo(enum.IntEnum):
 
 PUBLIC = int(~Status(0))
 TODO = sum(Todo)
+DESIGN_WORK = Todo.FACTOR_DESIGN | Todo.SOLVE_DUAL
+"""A failed outcome keeps these, so that all who share a design arrive at the same one."""
 FAILED = int(Status.NON_FINITE | Status.BAD_WEIGHT | Status.EMPTY)
 
 

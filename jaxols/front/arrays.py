@@ -50,8 +50,8 @@ def ols(
         ridge: Minimise `RSS + ridge * |slopes|²`, `(...)`. Where it is positive no column is
             dropped, and all that needs degrees of freedom is NaN.
         method: `"auto"` gives each regression the fastest route that is as accurate as QR.
-            `"qr"` always orthogonalises. `"cholesky"` uses only the normal equations, whose error
-            grows with the square of the condition number.
+            `"qr"` always orthogonalises. `"cholesky"` keeps to the normal equations unless columns
+            outnumber rows; their error grows with the square of the condition number.
         cov: The kind of standard errors. Only `"classical"` exists.
 
     Returns:

@@ -12,7 +12,14 @@ from jax import Array
 from jaxols.boundary.inputs import Input, Values, accept, result_dtype
 from jaxols.boundary.options import check_broadcast
 from jaxols.boundary.strided import Buffer, Shape, View, borrow
-from jaxols.boundary.transfer import any_jax, as_jax, fresh, numpy_scope, standard_promotion
+from jaxols.boundary.transfer import (
+    any_jax,
+    as_jax,
+    fresh,
+    numpy_scope,
+    own_transfers,
+    standard_promotion,
+)
 from jaxols.boundary.wide import whole
 from jaxols.core.solution import Solution, cast
 from jaxols.statistics.prediction import Rows
@@ -20,6 +27,7 @@ from jaxols.statistics.prediction import Rows
 OnRows = Callable[[Solution, bool, Rows], Array]
 
 
+@own_transfers()
 def apply(function: OnRows, solution: Solution, many: bool, index: Any, **data: Any) -> Values:
     """`function` of the fits and the rows `X`, `y` and `index`, in the arguments' library."""
     inputs = accept(data if index is None else {**data, "index": index})

@@ -32,11 +32,11 @@ def _errors(solution: Solution, root: Array, dropped: Array) -> tuple[Array, Arr
 def _root(design: Design) -> tuple[Array, Array]:
     """A matrix S with S S' the inverse of X'WX, the intercept included; and what was dropped."""
     root, dropped = whitener(design), design.slack > 0
-    if design.centre is None:
-        return jnp.where(dropped[..., None], 1, root), dropped
-    first = -((design.centre[0] + design.centre[1])[..., None] * root).sum(-2)
-    first = jnp.concatenate([1 / design.root_weight[..., None], first], -1)
-    before = [(0, 0)] * (dropped.ndim - 1)
-    root = jnp.concatenate([first[..., None, :], jnp.pad(root, [*before, (0, 0), (1, 0)])], -2)
-    dropped = jnp.pad(dropped, [*before, (1, 0)])
-    return jnp.where(dropped[..., None], 1, root), dropped
+    if design.centre is not None:
+        first = -((design.centre[0] + design.centre[1])[..., None] * root).sum(-2)
+        first = jnp.concatenate([1 / design.root_weight[..., None], first], -1)
+        before = [(0, 0)] * (dropped.ndim - 1)
+        root = jnp.concatenate([first[..., None, :], jnp.pad(root, [*before, (0, 0), (1, 0)])], -2)
+        dropped = jnp.pad(dropped, [*before, (1, 0)])
+    # A row of zeros has no standard error, and its norm would have no derivative.
+    return jnp.where((root == 0).all(-1, keepdims=True), 1, root), dropped

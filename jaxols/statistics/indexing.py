@@ -1,5 +1,6 @@
 """NumPy's indexing on the batch axes of a `Solution`."""
 
+from functools import lru_cache
 from types import EllipsisType
 from typing import Any
 
@@ -8,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxols.boundary.transfer import fresh
+from jaxols.boundary.transfer import fresh, own_transfers
 from jaxols.core.solution import Solution
 
 
+@own_transfers()
 def select(solution: Solution, many: bool, key: Any) -> tuple[Solution, bool]:
     """The chosen regressions, and whether their last batch axis still holds outcomes."""
     batch = jnp.shape(solution.outcome.flags)
@@ -20,7 +22,7 @@ def select(solution: Solution, many: bool, key: Any) -> tuple[Solution, bool]:
     xp: Any = jnp if traced else np
     if not traced:
         key = tuple(np.asarray(entry) if isinstance(entry, Array) else entry for entry in key)
-    grid = xp.indices(batch, np.int32, sparse=True)
+    grid = jnp.indices(batch, np.int32, sparse=True) if traced else _grid(batch)
     shape = xp.broadcast_to(False, batch)[key].shape
     coordinates = [xp.broadcast_to(axis, batch)[key] for axis in grid]
     if not traced:
@@ -29,6 +31,12 @@ def select(solution: Solution, many: bool, key: Any) -> tuple[Solution, bool]:
     on_host = not (traced or isinstance(solution.outcome.flags, Array))
     chosen = (_gather if on_host else _gather_jit)(fresh(solution), coordinates, shape)
     return chosen, many and _keeps_last_axis(key, len(batch))
+
+
+@lru_cache(maxsize=1)
+def _grid(batch: tuple[int, ...]) -> tuple[np.ndarray, ...]:
+    """Cached, or iterating over a batch would take quadratic time."""
+    return np.indices(batch, np.int32, sparse=True)
 
 
 def _gather(solution: Solution, coordinates: list[Array], shape: tuple[int, ...]) -> Solution:

@@ -14,7 +14,7 @@ from jax import Array, lax
 from jaxols.boundary.wide import Wide
 from jaxols.core.derivatives.products import inner, moving_where
 from jaxols.core.loops import anywhere
-from jaxols.core.solution import Design, Solution, by_slot, slopes_of, unpack
+from jaxols.core.solution import Design, Solution, by_slot, from_slack, slopes_of, unpack
 
 
 class Rows(NamedTuple):
@@ -107,5 +107,6 @@ def _is_determined(design: Design, X: Wide) -> Array:
     implied = through(centred, matrix)
     leverage = jnp.square(jnp.where(dropped, 0, implied)).sum(-1) + design.root_weight**-2
     size = jnp.abs(raw) + through(jnp.abs(raw), jnp.abs(matrix))
-    allowed = design.slack * jnp.sqrt(leverage)[..., None] + np.finfo(matrix.dtype).eps * size
+    allowed = from_slack(design.slack) * jnp.sqrt(leverage)[..., None]
+    allowed += np.finfo(matrix.dtype).eps * size
     return (~dropped | (jnp.abs(centred - implied) <= 4 * allowed)).all(-1)

@@ -31,8 +31,7 @@ class Data(NamedTuple):
         return values if self.present is None else jnp.where(self.present, values, 0)
 
     @property
-    def weights(self) -> Array:
-        """`weight` as an array, even if all are one."""
+    def weight_or_one(self) -> Array:
         return self.weigh(jnp.ones(self.X.shape[:-1], self.X.dtype))
 
 
@@ -55,8 +54,7 @@ def read_data(spec: Spec, buffers: Operands[Buffer], solution: Solution) -> Data
             stays &= factor != 0
         weight = weight * factor
     present = stays & jnp.isfinite(y)
-    if spec.design_shape == spec.batch_shape:
-        stays = present
+    stays = spec.for_any_outcome(present)
     X, y = jnp.where(stays[..., None], X, 0), jnp.where(present, y, 0)
     return Data(X, y, jnp.where(stays, weight, 0), ridge, present)
 

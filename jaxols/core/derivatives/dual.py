@@ -1,7 +1,7 @@
-"""A wide problem's slopes as a function of its data, in the dimension of the rows.
+"""A wide problem's slopes and RSS as functions of its data, in the dimension of the rows.
 
-They are X'a, where (W X X' + ridge) a = W y. No root of a weight appears, so derivatives of every
-order are right at weight zero too.
+With (X X'W + ridge) t = y, the slopes are X'W t and the residuals are ridge t, with no cancellation.
+No root of a weight appears, so derivatives of every order are right at weight zero too.
 """
 
 import jax.numpy as jnp
@@ -11,9 +11,9 @@ from jaxols.core.derivatives.data import Data
 from jaxols.core.derivatives.products import across, times
 
 
-def dual_slopes(data: Data, inverse: Array, intercept: bool) -> Array:
+def dual_fit(data: Data, inverse: Array, intercept: bool) -> tuple[Array, Array]:
     """`inverse` is T, with T T' the inverse of Z Z' + ridge, and Z the weighted, centred rows."""
-    X, y, weight, ridge = data.X, data.y, data.weights, data.ridge[..., None]
+    X, y, weight, ridge = data.X, data.y, data.weight_or_one, data.ridge[..., None]
     # Without a penalty the solution jumps when a row gains weight, so such a row stays out.
     idle = (weight <= 0) & (ridge <= 0)
     weight, diagonal = jnp.where(idle, 0, weight), jnp.where(idle, 1, ridge)
@@ -39,17 +39,20 @@ def dual_slopes(data: Data, inverse: Array, intercept: bool) -> Array:
         return times(inverse, times(inverse.mT, h - part)) + part / jnp.where(ridge > 0, ridge, 1)
 
     def solve(_: object, h: Array) -> Array:
+        t = jnp.where(used, divide(root * h) / root, 0)
+        if data.weight is None:
+            return t
+        return jnp.where(used, t, (h - gram(weight * t)) / jnp.where(used, 1, diagonal))
+
+    def solve_transposed(_: object, h: Array) -> Array:
         unused = jnp.where(used, 0, h / jnp.where(used, 1, diagonal))
         rest = h / root if data.weight is None else h / root - root * gram(unused)
         return jnp.where(used, root * divide(rest), unused)
 
-    def solve_transposed(_: object, h: Array) -> Array:
-        a = jnp.where(used, divide(root * h) / root, 0)
-        if data.weight is None:
-            return a
-        return jnp.where(used, a, (h - gram(weight * a)) / jnp.where(used, 1, diagonal))
-
-    def apply(a: Array) -> Array:
-        return weight * gram(a) + diagonal * a
-
-    return across(X, lax.custom_linear_solve(apply, weight * y, solve, solve_transposed))
+    t = lax.custom_linear_solve(
+        lambda t: gram(weight * t) + diagonal * t, y, solve, solve_transposed
+    )
+    if intercept:
+        # The mean is only rounding, but rounding divided by the penalty.
+        t -= (share * t).sum(-1, keepdims=True)
+    return across(X, weight * t), (weight * jnp.square(ridge * t)).sum(-1)

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_derivatives import SymbolicZero
 
+from jaxols.boundary.transfer import standard_promotion
 from jaxols.core.loops import total
 
 _UNROLLED = 8
@@ -27,6 +28,7 @@ def moving_where(condition: Array, values: Array) -> Array:
 
 
 @jax.custom_jvp
+@standard_promotion()
 def inner(a: Array, b: Array) -> Array:
     """The sum of `a * b` along the last axis. Values that are not finite pass on no derivative."""
     k = a.shape[-1]
@@ -84,12 +86,15 @@ def _moves(tangent: Array | SymbolicZero) -> bool:
     return not isinstance(tangent, SymbolicZero)
 
 
+# JAX traces the rules later, under whatever settings the caller has.
+@standard_promotion()
 def _inner_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     pairs = zip(tangents, reversed(primals), strict=True)
     terms = [contract(change, finite(other)) for change, other in pairs if _moves(change)]
     return inner(*primals), reduce(operator.add, terms)
 
 
+@standard_promotion()
 def _across_jvp(primals: tuple[Array, ...], tangents: tuple[Array, ...]) -> tuple[Array, Array]:
     (X, h), (dX, dh) = primals, tangents
     terms = [_across(dX, h)] if _moves(dX) else []

@@ -19,7 +19,7 @@ def row_basis(point: Point, deficient: Array) -> Array:
         # Read here, or the rows would be written out to be passed to this branch.
         data = point.read(point.buffers)
         stored = lax.stop_gradient(row_space(design))
-        factors = triangle(design), whitener(design), data.X * data.weights[..., None], data.X
+        factors = triangle(design), whitener(design), data.X * data.weight_or_one[..., None], data.X
         measured = jnp.einsum("...st,...jt,...nj,...nk->...sk", *factors, precision="highest")
         # The stored rows are the more accurate, but only the measured ones move with the data.
         rows = stored + (measured - lax.stop_gradient(measured))

@@ -33,7 +33,6 @@ class _Sums(NamedTuple):
 
     weight: Array
     x: Array
-    y: Array
     residual: Array
     rss: Array
     tss: Array
@@ -74,7 +73,7 @@ def _tangent(
 
     values = {name: getattr(buffers, name).data for name in changes}
     _, (sums, imbalanced) = jax.jvp(moved, (values,), (changes,))
-    outcome = _outcome(point, sums, restore(point, imbalanced))
+    outcome = _outcome(point, sums, restore(point, imbalanced), imbalanced.get("dual rss"))
 
     # What is NaN sends back NaN even where the loss leaves it out, and only selecting stops that.
     coef = jnp.where(jnp.isfinite(solution.outcome.coef), outcome.coef, 0)
@@ -93,9 +92,8 @@ def _sums(point: Point, data: Data, residual: Array) -> _Sums:
     Q = matmul(data.X, T)
     weighted = Q if data.weight is None else Q * data.weight[..., None]
     return _Sums(
-        weight=data.weights.sum(-1),
-        x=across(data.X, data.weights),
-        y=data.weigh(y).sum(-1),
+        weight=data.weight_or_one.sum(-1),
+        x=across(data.X, data.weight_or_one),
         residual=data.weigh(residual).sum(-1),
         rss=inner(data.weigh(residual), residual),
         tss=inner(data.weigh(y), y),
@@ -115,14 +113,16 @@ def _design(point: Point, d: _Sums) -> Design:
     return Design._make((inverse, None, None, root_weight, centre))
 
 
-def _outcome(point: Point, d: _Sums, slopes: Array) -> Outcome:
-    (design, outcome), coef = point.solution, slopes
+def _outcome(point: Point, d: _Sums, slopes: Array, dual_rss: Array | None) -> Outcome:
+    (design, outcome), coef, level = point.solution, slopes, None
     if design.centre is not None:
         centre = design.centre[0] + design.centre[1]
         intercept = d.residual / point.weight - contract(centre, slopes)
         coef = jnp.concatenate([intercept[..., None], slopes], -1)
+        level = (d.residual + contract(point.slopes, d.x)) / point.weight, None
     rss = d.rss - 2 * contract(point.data.ridge[..., None] * point.slopes, slopes)
-    level = outcome.level and (d.y / point.weight, None)
+    if dual_rss is not None:
+        rss = jnp.where(point.dual, dual_rss, rss)
     norms = _root(outcome.residual_norm, rss), _root(outcome.total_norm, d.tss)
     return Outcome._make((coef, *norms, level, None))
 

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxols.core.derivatives.data import Data
-from jaxols.core.derivatives.dual import dual_slopes
+from jaxols.core.derivatives.dual import dual_fit
 from jaxols.core.derivatives.point import Point
 from jaxols.core.derivatives.products import across, along, times
 from jaxols.core.derivatives.row_space import project, row_basis
@@ -16,7 +16,8 @@ def imbalance(point: Point, data: Data, residual: Array) -> dict[str, Array]:
     """The terms whose tangents `restore` needs."""
     terms = {}
     if point.dual_inverse is not None:
-        terms["dual"] = dual_slopes(data, point.dual_inverse, point.spec.options.intercept)
+        fit = dual_fit(data, point.dual_inverse, point.spec.options.intercept)
+        terms["dual"], terms["dual rss"] = fit
         if point.whitener.shape[-1] == 0:
             return terms
     scale, T = 1 / _unit(point), point.whitener

@@ -16,7 +16,7 @@ from jaxols.core.status import Note, Status, Todo, bit
 from jaxols.core.survey import survey
 
 
-def solve_wide(problem: Problem, items: Array) -> Solution:
+def solve_few_rows(problem: Problem, items: Array) -> Solution:
     """The slopes Z'a, where (Z Z' + ridge) a = y and Z holds the weighted, centred rows.
 
     That is ridge regression, or without a penalty the solution of least norm. Flags the others,
