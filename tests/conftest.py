@@ -21,8 +21,9 @@ settings.register_profile(
 settings.load_profile("jaxols")
 
 
-# Most of the suite's time is compilation. These files share no programs with the others.
-OWN_SHAPES = {"accuracy", "hard_cases", "known_answers", "nist", "sizes"}
+def is_about_rounding(path):
+    about = "accuracy", "distributions", "hard_cases", "known_answers", "nist", "rank", "sizes"
+    return path.stem.removeprefix("test_") in about
 
 
 def pytest_configure(config):
@@ -34,7 +35,8 @@ def pytest_configure(config):
 
 
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in OWN_SHAPES)
+    # These go first, so that they never reuse a program that was compiled quickly.
+    items.sort(key=lambda item: not is_about_rounding(item.path))
 
 
 @pytest.fixture
@@ -48,9 +50,7 @@ def x64():
         yield
 
 
-@pytest.fixture(scope="module")
-def quick_compiler():
-    """Skip LLVM's optimisations, for tests of what JAX traces rather than of rounding."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+@pytest.fixture(scope="module", autouse=True)
+def _quick_compiler(request):
+    """Skip LLVM's optimisations, except in the tests of rounding."""
+    jax.config.update("jax_disable_most_optimizations", not is_about_rounding(request.path))

@@ -84,7 +84,7 @@ class Cell(NamedTuple):
         return signal + noise * rng.normal(size=signal.shape)
 
 
-def grid(*methods):
+def grid(*methods, devices=("tpu", "gpu")):
     cells = {
         f"{method}-{dtype.__name__}-{name}": Cell(method, dtype, shape)
         for method in methods
@@ -95,7 +95,8 @@ def grid(*methods):
         ("tpu", np.float32, list(SHAPES)),
         ("gpu", np.float64, ["few columns"]),
     ):
-        cells |= {f"{device}-{name}": Cell("auto", dtype, SHAPES[name], device) for name in names}
+        for name in names if device in devices else ():
+            cells[f"{device}-{name}"] = Cell("auto", dtype, SHAPES[name], device)
     return pytest.mark.parametrize("cell", cells.values(), ids=cells, scope="module")
 
 
@@ -179,7 +180,8 @@ def test_the_measure_rejects_the_normal_equations_and_accepts_qr(rng):
     assert max(promise_ratios(X, y, by_qr.coef, by_qr.stderr, by_qr.rss).values()) < 1
 
 
-@grid("auto", "qr", "cholesky")
+# This asks more of float32 than the promise does, which takes the float64 sums that a TPU lacks.
+@grid("auto", "qr", "cholesky", devices=("gpu",))
 @given(seed=seeds, condition=st.floats(1, 100))
 def test_agrees_with_numpy_lstsq(cell, seed, condition):
     rng = np.random.default_rng(seed)

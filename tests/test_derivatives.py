@@ -21,7 +21,7 @@ from tests.calculus import (
 )
 from tests.support import B, K, M, N, conditioned, exact_fits, regressions
 
-pytestmark = pytest.mark.usefixtures("x64", "quick_compiler")
+pytestmark = pytest.mark.usefixtures("x64")
 
 PENALISED = ("coef", "rss", "sigma2_mle", "r2")
 TOLERANCE = {np.float64: 1e-10, np.float32: 2e-5}
@@ -35,7 +35,7 @@ def weighted_problem():
 
 
 @pytest.fixture(scope="module")
-def by_lineax(quick_compiler):
+def by_lineax():
     with jax.enable_x64(True):
         return at_once((jax.vmap(lineax_fit)), *weighted_problem())
 

@@ -21,7 +21,7 @@ from tests.calculus import (
 )
 from tests.support import B, K, M, N, regressions, with_ones
 
-pytestmark = pytest.mark.usefixtures("x64", "quick_compiler")
+pytestmark = pytest.mark.usefixtures("x64")
 
 
 def by_normal_equations(X, y, weights, ridge=0.0, intercept=True):

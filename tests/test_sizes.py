@@ -9,7 +9,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from jaxols import Status, lstsq, ols
-from jaxols.core import engine, threads
+from jaxols.core import eager, threads
 from jaxols.core.plan import PLANS
 from tests.support import (
     assert_close,
@@ -26,9 +26,9 @@ from tests.support import (
 @pytest.mark.parametrize(
     ("kernel", "n", "k"),
     [
-        ("fused", 1031, 1),
+        ("lanes", 1031, 1),
         ("fused", 61, 10),
-        ("lanes", 17, 11),
+        ("lanes", 131, 11),
         ("lanes", 4099, 6),
         ("lanes", 331, 101),
         ("matmul", 13, 11),
@@ -36,7 +36,7 @@ from tests.support import (
     ],
 )
 def test_each_kernel(rng, kernel, n, k):
-    assert PLANS["cpu"].kernel(n, k + 2, 1) == kernel
+    assert PLANS["cpu"].kernel(1, n, k + 2, 1, False) == kernel
     X, y = regressions(rng, (), n, k)
     # With the normal equations alone, no later step can make up for a wrong product.
     assert_fit(ols(X, y, method="cholesky"), numpy_fits(X, y), 1e-10)
@@ -85,7 +85,7 @@ def shared_out(monkeypatch):
         return threads.solve_shares(*arguments)
 
     monkeypatch.setattr(threads, "CORES", 3)
-    monkeypatch.setattr(engine, "solve_shares", solve_shares)
+    monkeypatch.setattr(eager, "solve_shares", solve_shares)
     yield
     assert calls
 

@@ -12,8 +12,6 @@ from jaxols import lstsq, ols
 from tests.calculus import assert_trees_close, fields
 from tests.support import B, K, N, exact_fits, regressions, with_ones
 
-pytestmark = pytest.mark.usefixtures("quick_compiler")
-
 
 @pytest.fixture
 def data(rng):

@@ -81,7 +81,7 @@ def safe_frame(problem: Problem, items: Array, found: Survey) -> tuple[Frame, Ar
     spec = problem.spec
 
     def ranges(tile: Tile, heaviest: Array) -> tuple[Array, ...]:
-        share: Array | float = 1 / spec.n
+        share = jnp.asarray(1 / spec.n, problem.dtype)
         if tile.weight is not None:
             share = (tile.weight / heaviest[:, None, None] / spec.n)[..., None]
         parts = [
