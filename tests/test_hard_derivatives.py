@@ -268,3 +268,13 @@ def test_empty_problems(rng, shape):
     gradients = jax.grad(lambda X, y: jnp.nansum(ols(X, y).coef), (0, 1))(X, y)
     wanted = np.zeros(shape), np.linalg.pinv(with_ones(X)).sum(-2)
     assert_trees_close(gradients, wanted, 1e-12)
+
+
+def test_wide_designs_that_share_their_outcomes(rng):
+    X, labels = rng.normal(size=(B, 7, 30)), rng.normal(size=(7, M))
+
+    def theirs(X, labels):
+        return X.mT @ jnp.linalg.solve(X @ X.mT + 0.5 * jnp.eye(7), labels[None])
+
+    ours = derivatives(lambda X, labels: lstsq(X, labels[None], ridge=0.5), X, labels, order=1)
+    assert_trees_close(ours, at_once(theirs, X, labels, order=1), 1e-11)

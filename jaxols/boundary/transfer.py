@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxols.boundary.inputs import Values
@@ -63,6 +64,14 @@ def placed_like(values: Iterable[Any], results: T) -> T:
         return results
     devices = [v.device for v in values if isinstance(v, jax.Array) and v.committed]
     return jax.device_put(results, next(iter(devices), None))
+
+
+def on_device(values: Values) -> jax.Array:
+    """A JAX array now. An eager backward pass would send NumPy's against the transfer guard."""
+    if any_traced([values]):
+        return jnp.asarray(values)
+    with eager_scope():
+        return jnp.asarray(values)
 
 
 def as_jax(values: Values) -> Buffer:

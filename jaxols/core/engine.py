@@ -6,12 +6,11 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from jaxols.boundary.strided import Buffer, View
-from jaxols.boundary.transfer import any_traced, eager_scope, on_one_cpu, own_transfers, placed_like
+from jaxols.boundary.transfer import any_traced, eager_scope, on_device, on_one_cpu, placed_like
 from jaxols.core.derivatives.rule import tangent
 from jaxols.core.eager import solve_on_cpu
 from jaxols.core.ladder import climb, first_pass, rungs
@@ -69,8 +68,7 @@ def _add_batch_axis(
 
 
 def _solve_jvp(spec: Spec, primals: tuple[Any], tangents: tuple[Any]) -> tuple[Solution, Solution]:
-    with own_transfers():
-        buffers = jax.tree.map(jnp.asarray, primals[0])
+    buffers = jax.tree.map(on_device, primals[0])
     solution = solve(spec, buffers)
     still = zero_from_primal(solution, symbolic_zeros=True)
     changes = {
@@ -82,8 +80,7 @@ def _solve_jvp(spec: Spec, primals: tuple[Any], tangents: tuple[Any]) -> tuple[S
     }
     if spec.void or not changes:
         return solution, still
-    with own_transfers():
-        moved = tangent(spec, buffers, solution, changes)
+    moved = tangent(spec, buffers, solution, changes)
     return solution, jax.tree.map(lambda zero, leaf: zero if leaf is None else leaf, still, moved)
 
 

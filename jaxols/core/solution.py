@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxols.boundary.transfer import on_device
 from jaxols.core.floats import Pair, leading_bits, two_sum
 from jaxols.core.loops import materialise, sums, take
 from jaxols.core.problem import Spec
@@ -72,7 +73,7 @@ def pack(matrix: Array) -> Array:
     """`Design.inverse`, from a matrix in the first two axes. The packed axis comes first."""
     rows, columns = np.triu_indices(matrix.shape[0], m=matrix.shape[1])
     flat = matrix.reshape(matrix.shape[0] * matrix.shape[1], *matrix.shape[2:])
-    return take(flat, (rows * matrix.shape[1] + columns).astype(np.int32))
+    return take(flat, on_device((rows * matrix.shape[1] + columns).astype(np.int32)))
 
 
 def pack_dual(triangle: Array, k: int) -> Array:

@@ -1,6 +1,6 @@
 """A wide problem's slopes and RSS as functions of its data, in the dimension of the rows.
 
-With (X X'W + ridge) t = y, the slopes are X'W t and the residuals are ridge t, with no cancellation.
+With (X X'W + ridge) t = y, the slopes are X'W t and the residuals ridge t, with no cancellation.
 No root of a weight appears, so derivatives of every order are right at weight zero too.
 """
 
@@ -49,6 +49,7 @@ def dual_fit(data: Data, inverse: Array, intercept: bool) -> tuple[Array, Array]
         rest = h / root if data.weight is None else h / root - root * gram(unused)
         return jnp.where(used, root * divide(rest), unused)
 
+    y = jnp.broadcast_to(y, jnp.broadcast_shapes(y.shape, inverse.shape[:-1]))
     t = lax.custom_linear_solve(
         lambda t: gram(weight * t) + diagonal * t, y, solve, solve_transposed
     )
