@@ -1,7 +1,24 @@
 """Thousands to millions of least-squares regressions in one call, on JAX."""
 
+from jaxols import plot
 from jaxols.core.status import Status
 from jaxols.front.arrays import lstsq, ols
-from jaxols.statistics.fit import Fit
+from jaxols.front.covariances import HAC, Cluster
+from jaxols.front.diagnose import diagnose
+from jaxols.statistics.diagnostics import Diagnostics
+from jaxols.statistics.fit import Fit, anova
+from jaxols.statistics.hypotheses import Significance
 
-__all__ = ["Fit", "Status", "lstsq", "ols"]
+__all__ = [
+    "HAC",
+    "Cluster",
+    "Diagnostics",
+    "Fit",
+    "Significance",
+    "Status",
+    "anova",
+    "diagnose",
+    "lstsq",
+    "ols",
+    "plot",
+]

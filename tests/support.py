@@ -48,15 +48,15 @@ def with_ones(X):
 
 
 def reference_json(name):
-    return json.loads(_reference_file(name).read_text())
+    return json.loads(reference_file(name).read_text())
 
 
 def reference_table(name):
     """A CSV file of the reference data, as a structured array."""
-    return np.genfromtxt(_reference_file(name), delimiter=",", names=True)
+    return np.genfromtxt(reference_file(name), delimiter=",", names=True)
 
 
-def _reference_file(name):
+def reference_file(name):
     if not _REFERENCE.is_dir():
         pytest.skip("the reference data (../shared/reference) is not beside this checkout")
     return _REFERENCE / name

@@ -21,14 +21,18 @@ class Input(NamedTuple):
 
 def accept(arguments: Mapping[str, Any]) -> dict[str, Input]:
     """Check and convert the arguments, by name. Nothing is copied that JAX can read as it is."""
-    accepted, indexes = {}, {}
+    accepted = {}
     for name, value in arguments.items():
-        if _is_pandas(value):
-            indexes[name], value = value.index, _from_pandas(name, value)
-        elif _is_polars(value):
+        if is_pandas(value):
+            value = _from_pandas(name, value)
+        elif is_polars(value):
             value = _from_polars(name, value)
         accepted[name] = _as_input(name, value)
-    indexes.pop("ridge", None)
+    return accepted
+
+
+def check_indexes(by_row: Mapping[str, Any]) -> None:
+    indexes = {name: value.index for name, value in by_row.items() if is_pandas(value)}
     for name, index in list(indexes.items())[1:]:
         first = next(iter(indexes))
         if not index.equals(indexes[first]):
@@ -36,7 +40,17 @@ def accept(arguments: Mapping[str, Any]) -> dict[str, Input]:
                 f"{name} and {first} have different indexes, and rows are never realigned. Align "
                 f"them first, as in {name}.loc[{first}.index], or pass NumPy arrays."
             )
-    return accepted
+
+
+def column_names(table: Any) -> list[object] | None:
+    """Those of a table or a named column, and `None` for an array."""
+    if hasattr(table, "column_names"):
+        return list(table.column_names)
+    if not (is_pandas(table) or is_polars(table)):
+        return None
+    if len(table.shape) == 2:
+        return list(table.columns)
+    return None if table.name is None or table.name == "" else [table.name]
 
 
 def result_dtype(dtypes: tuple[np.dtype, ...], widest: np.dtype) -> np.dtype:
@@ -85,7 +99,7 @@ def _as_numpy(name: str, value: Any) -> Values:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def _is_pandas(value: Any) -> bool:
+def is_pandas(value: Any) -> bool:
     pandas = sys.modules.get("pandas")
     return pandas is not None and isinstance(value, pandas.Series | pandas.DataFrame)
 
@@ -105,7 +119,7 @@ def _from_pandas(name: str, table: Any) -> np.ndarray:
     return table.to_numpy(np.float32 if kinds == {("f", 4)} else np.float64, na_value=np.nan)
 
 
-def _is_polars(value: Any) -> bool:
+def is_polars(value: Any) -> bool:
     polars = sys.modules.get("polars")
     return polars is not None and isinstance(value, polars.Series | polars.DataFrame)
 

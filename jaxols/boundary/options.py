@@ -1,7 +1,8 @@
 """The options of a call, checked once."""
 
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
+import jax
 import numpy as np
 
 Method = Literal["auto", "qr", "cholesky"]
@@ -27,6 +28,17 @@ def check_options(intercept: bool, missing: Missing, method: Method, statistics:
 def check_choice(name: str, value: object, choices: tuple[str, ...]) -> None:
     if not (isinstance(value, str) and value in choices):
         raise ValueError(f"{name} must be {' or '.join(map(repr, choices))}, got {value!r}")
+
+
+def check_level(level: Any) -> Any:
+    """One minus a confidence level. A JAX scalar is not read, so out of range it gives NaN."""
+    if isinstance(level, jax.Array) and not level.ndim:
+        return 1 - level
+    if np.ndim(level) or np.asarray(level).dtype.kind not in "fiu":
+        raise TypeError(f"level must be one number between 0 and 1, got {level!r}")
+    if not 0 < level < 1:
+        raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}")
+    return 1 - np.float64(level)
 
 
 _METHODS, _MISSING = get_args(Method), get_args(Missing)

@@ -10,7 +10,7 @@ from jaxols.core.floats import is_moderate
 from jaxols.core.loops import largest, total
 from jaxols.core.problem import Problem
 from jaxols.core.rank import TRUSTED, Revealed, column_noise, reveal
-from jaxols.core.solution import Solution, as_slack, assemble, conclude, pack
+from jaxols.core.solution import Solution, as_slack, assemble, pack
 from jaxols.core.status import Note, Status, Todo, bit
 from jaxols.core.survey import survey
 
@@ -66,9 +66,9 @@ def solve_carefully(problem: Problem, items: Array) -> Solution:
     flags |= jnp.where(found.status != 0, found.status, bit(Status.NON_FINITE, ~usable))
 
     slack = as_slack(jnp.nan_to_num(revealed.noise[:k] / unit[:k]))
-    design = pack(inverse), jnp.where(kept, 0, slack), found.nobs, root_weight
+    design = pack(inverse), jnp.where(kept, 0, slack), root_weight
     outcome = slopes, residual_norm / unit[k:], norms[k:] / unit[k:]
-    return conclude(spec, assemble(design, outcome, means if options.intercept else None, flags))
+    return assemble(spec, found, design, outcome, means if options.intercept else None, flags)
 
 
 def _in_users_units(

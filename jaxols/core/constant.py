@@ -1,7 +1,7 @@
 """Recognising the user's own column of ones, which makes R² centred as an intercept does."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxols.core.floats import reciprocal_power_of_two
 from jaxols.core.loops import materialise, total
@@ -14,7 +14,7 @@ from jaxols.core.survey import Survey, survey
 
 def may_be_constant(problem: Problem, found: Survey, root_mean_square: Array) -> Array:
     """Flag the items with a column whose size is that of one of its values. Costs no pass."""
-    if problem.options.intercept or not problem.options.statistics:
+    if not problem.spec.seeks_constant:
         return jnp.int32(0)
     value = jnp.abs(materialise(found.anchor.T[: problem.spec.k]))
     close = jnp.abs(root_mean_square - value) < problem.eps**0.5 * value
@@ -51,5 +51,6 @@ def find_constant(problem: Problem, items: Array, solution: Solution) -> Solutio
         residual_norm=jnp.where(exact, 0, outcome.residual_norm),
         total_norm=jnp.where(centred, total_norm, outcome.total_norm),
         flags=outcome.flags | bit(Note.CENTRED, centred),
+        constant=jnp.zeros_like(outcome.flags) + lax.argmax(constant, 1, jnp.int32)[:, None],
     )
     return Solution(design, outcome)

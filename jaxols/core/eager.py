@@ -10,7 +10,8 @@ from jaxols.boundary.strided import Buffer
 from jaxols.core.ladder import Rung, climb, first_pass, outstanding, rungs
 from jaxols.core.plan import PLANS, Plan
 from jaxols.core.problem import Operands, Spec, posed
-from jaxols.core.solution import Solution
+from jaxols.core.second_pass import second_pass
+from jaxols.core.solution import Solution, with_extra
 from jaxols.core.status import TODO
 from jaxols.core.threads import is_small, share_out, solve_shares
 
@@ -41,14 +42,25 @@ class _Stepwise:
                 solution = climb(problem, rung, solution)
                 return solution, outstanding(solution)
 
+        def second(spec: Spec, buffers: Operands[Buffer], solution: Solution) -> Any:
+            with posed(spec, buffers, plan) as problem:
+                return second_pass(problem, solution)
+
         # XLA prefers 256-bit vectors even where wider ones are faster.
         options["xla_cpu_prefer_vector_width"] = 512
         self._first = jax.jit(first, static_argnums=0, compiler_options=options)
         self._extra = jax.jit(
             extra, static_argnums=(0, 1), donate_argnums=3, compiler_options=options
         )
+        self._second = jax.jit(second, static_argnums=0, compiler_options=options)
 
     def solve(self, spec: Spec, buffers: Operands[Buffer]) -> Solution:
+        if spec.then is None:
+            return self._fit(spec, buffers)
+        solution = self._fit(spec.first, buffers._replace(codes=None))
+        return with_extra(solution, jax.block_until_ready(self._second(spec, buffers, solution)))
+
+    def _fit(self, spec: Spec, buffers: Operands[Buffer]) -> Solution:
         solution, flags = self._first(spec, buffers)
         pending = int(np.asarray(flags))
         for rung in rungs(spec) if pending & TODO else ():

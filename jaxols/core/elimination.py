@@ -49,8 +49,21 @@ def eliminate(problem: Problem, table: Array, ridge: Array) -> Eliminated:
     else:
         table, explained = problem.each_matrix(_by_library, jnp.moveaxis(table, -1, 0))
         table, explained = jnp.moveaxis(table, 0, -1), explained.T
+    return _unpacked(table, explained)
+
+
+def eliminate_singular(table: Array, floor: Array) -> Eliminated:
+    """`eliminate`, passing over each pivot that is not above `floor`.
+
+    The combination of a row that was passed over is a null vector.
+    """
+    return _unpacked(*_in_place(table, floor))
+
+
+def _unpacked(table: Array, explained: Array) -> Eliminated:
+    height, k, _ = table.shape
     below = jnp.tri(height, k, -1, dtype=bool)[..., None]
-    combination = jnp.where(below, table, on_diagonal.astype(table.dtype))
+    combination = jnp.where(below, table, jnp.eye(height, k, dtype=table.dtype)[..., None])
     return Eliminated(diagonal(table), combination, explained)
 
 
@@ -64,7 +77,7 @@ def diagonal(table: Array) -> Array:
     return table[:k].reshape(k * k, table.shape[2])[:: k + 1]
 
 
-def _in_place(table: Array) -> tuple[Array, Array]:
+def _in_place(table: Array, floor: Array | None = None) -> tuple[Array, Array]:
     """Cholesky's factorisation without square roots, inverting the factor in place.
 
     Afterwards the diagonal holds the pivots, and row i left of it the negated coefficients of
@@ -77,7 +90,10 @@ def _in_place(table: Array) -> tuple[Array, Array]:
         table, explained = state
         # Read from copies, so that the table is updated in place.
         pivot_row, under = (materialise(pick(table, j, axis)) for axis in (0, 1))
-        multiple = under * (1 / pick(under, j, 0))
+        pivot = pick(under, j, 0)
+        multiple = under * (
+            1 / (pivot if floor is None else jnp.where(pivot > floor, pivot, jnp.inf))
+        )
         reduced = jnp.where(column == j, -multiple[:, None], table - multiple[:, None] * pivot_row)
         return jnp.where(row > j, reduced, table), explained + (multiple * under)[k:]
 

@@ -11,12 +11,14 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from jaxols.boundary.strided import Buffer, View
 from jaxols.boundary.transfer import any_traced, eager_scope, on_device, on_one_cpu, placed_like
+from jaxols.core.derivatives.extra import extra_tangent
 from jaxols.core.derivatives.rule import tangent
 from jaxols.core.eager import solve_on_cpu
 from jaxols.core.ladder import climb, first_pass, rungs
 from jaxols.core.plan import PLANS, Plan
 from jaxols.core.problem import Operands, Spec, posed
-from jaxols.core.solution import Solution
+from jaxols.core.second_pass import second_pass
+from jaxols.core.solution import Solution, with_extra
 
 
 def solve(spec: Spec, buffers: Operands[Buffer]) -> Solution:
@@ -30,7 +32,7 @@ def solve_with(spec: Spec, plan: Plan, buffers: Operands[Buffer]) -> Solution:
         solution = first_pass(problem)
         for rung in rungs(spec):
             solution = climb(problem, rung, solution)
-        return solution
+        return with_extra(solution, second_pass(problem, solution)) if spec.then else solution
 
 
 def _solve(spec: Spec, buffers: Operands[Buffer]) -> Solution:
@@ -80,7 +82,10 @@ def _solve_jvp(spec: Spec, primals: tuple[Any], tangents: tuple[Any]) -> tuple[S
     }
     if spec.void or not changes:
         return solution, still
-    moved = tangent(spec, buffers, solution, changes)
+    fitted = with_extra(solution, None)
+    moved = tangent(spec.first, buffers._replace(codes=None), fitted, changes)
+    if spec.then:
+        moved = with_extra(moved, extra_tangent(spec, buffers, fitted, changes, moved))
     return solution, jax.tree.map(lambda zero, leaf: zero if leaf is None else leaf, still, moved)
 
 

@@ -11,7 +11,7 @@ from jaxols.core.loops import largest, materialise, total
 from jaxols.core.moments import rounding_error
 from jaxols.core.problem import Problem
 from jaxols.core.rows import Frame, read
-from jaxols.core.solution import Solution, assemble, conclude, mean_pair, pack_dual
+from jaxols.core.solution import Solution, assemble, mean_pair, pack_dual
 from jaxols.core.status import Note, Status, Todo, bit
 from jaxols.core.survey import survey
 
@@ -56,6 +56,6 @@ def solve_few_rows(problem: Problem, items: Array) -> Solution:
     flags |= may_be_constant(problem, found, jnp.sqrt(total(jnp.square(Z), 1).T / found.weight))
 
     inverse, slack = pack_dual(eliminated.inverse, k), jnp.zeros((k, len(items)), problem.dtype)
-    design = inverse, slack, found.nobs, jnp.sqrt(found.weight)
+    design = inverse, slack, jnp.sqrt(found.weight)
     outcome = slopes, norm(found.ridge * a, 1) / scale, norm(y, 1)
-    return conclude(spec, assemble(design, outcome, mean, flags))
+    return assemble(spec, found, design, outcome, mean, flags)

@@ -28,6 +28,22 @@ def norm(values: Array, axis: int) -> Array:
     return jnp.sqrt(jnp.square(values * scale).sum(axis)) / scale.squeeze(axis)
 
 
+def sum_of_logs(values: Array) -> Array:
+    """Along the last axis of a matrix of positive values, with one logarithm for 32 of them."""
+    info, rows = np.finfo(values.dtype), len(values)
+    values = jnp.pad(values, ((0, 0), (0, -values.shape[1] % 32)), constant_values=1)
+    bits = lax.bitcast_convert_type(values.reshape(rows, 32, -1), f"int{info.bits}")
+    exponent = (bits >> info.nmant) - (info.maxexp - 1)
+    mantissa = lax.bitcast_convert_type(bits - (exponent << info.nmant), values.dtype)
+    product, power = lax.reduce(
+        (mantissa, exponent),
+        (values.dtype.type(1), bits.dtype.type(0)),
+        lambda a, b: (a[0] * b[0], a[1] + b[1]),
+        (1,),
+    )
+    return (jnp.log(product) + float(np.log(2)) * power.astype(values.dtype)).sum(1)
+
+
 def leading_bits(value: Array, bits: int) -> Array:
     """`value` with all but the first `bits` significant bits cleared."""
     info = np.finfo(value.dtype)

@@ -17,10 +17,16 @@ T = TypeVar("T")
 
 def from_items(problem: Problem, solution: Solution) -> Solution:
     """The solutions of all items, with the batch axes first."""
-    spec = problem.spec
 
     def per_design(leaf: Array) -> Array:
-        return leaf[:: problem.blocks].reshape(spec.design_shape + leaf.shape[1:])
+        return leaf[:: problem.blocks].reshape(problem.spec.design_shape + leaf.shape[1:])
+
+    design, outcome = solution
+    return Solution(jax.tree.map(per_design, design), outcomes_from_items(problem, outcome))
+
+
+def outcomes_from_items(problem: Problem, tree: T) -> T:
+    spec = problem.spec
 
     def per_outcome(leaf: Array) -> Array:
         ndim, rest = len(spec.batch_shape), leaf.shape[2:]
@@ -32,8 +38,7 @@ def from_items(problem: Problem, solution: Solution) -> Solution:
         paired = [axis + side for axis in range(ndim) for side in (0, ndim)]
         return leaf.transpose(*paired, *range(2 * ndim, leaf.ndim)).reshape(spec.batch_shape + rest)
 
-    design, outcome = solution
-    return Solution(jax.tree.map(per_design, design), jax.tree.map(per_outcome, outcome))
+    return jax.tree.map(per_outcome, tree)
 
 
 def of_items(problem: Problem, items: Array, whole: Solution) -> Solution:

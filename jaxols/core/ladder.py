@@ -52,7 +52,7 @@ def rungs(spec: Spec) -> list[Rung]:
     if spec.wide:
         steps = [_FACTOR] * (_route(spec) is solve_few_rows) + [_DUAL]
     if spec.k and not options.intercept:
-        steps.append(_CONSTANT if options.statistics else _MINIMISE)
+        steps.append(_CONSTANT if spec.seeks_constant else _MINIMISE)
     return steps
 
 
@@ -134,7 +134,10 @@ def _void(spec: Spec) -> Solution:
         jnp.zeros(designs, spec.count_dtype),
         nan(*designs),
         (nan(*designs, spec.k), nan(*designs, spec.k)) if intercept else None,
+        nan(*designs) if spec.options.statistics and spec.views.weights else None,
     )
     level = (nan(*batch), nan(*batch)) if intercept else None
     flags = jnp.full(batch, int(Status.EMPTY), jnp.int32)
-    return Solution(design, Outcome(nan(*batch, spec.p), nan(*batch), nan(*batch), level, flags))
+    constant = jnp.zeros_like(flags) if spec.seeks_constant else None
+    outcome = Outcome(nan(*batch, spec.p), nan(*batch), nan(*batch), level, flags, constant)
+    return Solution(design, outcome)

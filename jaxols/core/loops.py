@@ -1,6 +1,7 @@
 """Loops that bound the working memory, and idioms that XLA's CPU back end compiles well."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
 
@@ -18,6 +19,16 @@ _WORTH_A_KERNEL = 256
 
 FOR_CPU = ContextVar("FOR_CPU", default=True)
 """Whether the code being traced may run on a CPU. Other back ends do better with plain forms."""
+
+
+@contextmanager
+def forms_for(*, cpu: bool) -> Iterator[None]:
+    """Set `FOR_CPU`. Only the plain forms can be differentiated in reverse."""
+    token = FOR_CPU.set(cpu)
+    try:
+        yield
+    finally:
+        FOR_CPU.reset(token)
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -12,7 +12,7 @@ from jaxols.core.moments import Moments, moments
 from jaxols.core.problem import Problem
 from jaxols.core.rank import TRUSTED, column_noise
 from jaxols.core.rows import Frame
-from jaxols.core.solution import Solution, assemble, conclude, mean_pair, pack
+from jaxols.core.solution import Solution, assemble, mean_pair, pack
 from jaxols.core.status import Note, Status, Todo, bit
 from jaxols.core.survey import survey
 
@@ -77,9 +77,9 @@ def solve_normal(problem: Problem, items: Array) -> Solution:
     flags |= jnp.where(found.status != 0, found.status, bit(Status.NON_FINITE, unusable))
 
     mean = mean_pair(anchor, rest) if options.intercept else None
-    norms = [jnp.sqrt(jnp.maximum(square, 0)) for square in (rss, squares)]
-    design = pack(eliminated.inverse), jnp.zeros_like(pivots), found.nobs, jnp.sqrt(weight)
-    return conclude(spec, assemble(design, (slopes, *norms), mean, flags))
+    outcome = slopes, jnp.sqrt(jnp.maximum(rss, 0)), jnp.sqrt(jnp.maximum(squares, 0))
+    design = pack(eliminated.inverse), jnp.zeros_like(pivots), jnp.sqrt(weight)
+    return assemble(spec, found, design, outcome, mean, flags)
 
 
 def _squared_norms(summed: Moments) -> Array:

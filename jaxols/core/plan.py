@@ -19,6 +19,8 @@ class Plan:
     """The size of the rows that one step copies."""
     chunk_bytes: int
     """The size of the small matrices of the regressions that are solved together."""
+    threads: int = 2
+    """The fewest tiles in a step, so that no thread waits for another."""
 
     def kernel(self, items: int, rows: int, columns: int, outcomes: int, selective: bool) -> Kernel:
         """The fastest way to the cross-products of `columns` columns, the outcomes among them."""
@@ -36,7 +38,9 @@ class Plan:
 # Only the CPU's rows come from measurements. "core" is for a program that has one core to itself.
 PLANS = {
     "cpu": Plan(float64=True, cpu=True, tile_bytes=4 * _MB, chunk_bytes=2 * _MB),
-    "core": Plan(float64=True, cpu=True, tile_bytes=3 * _MB // 4, chunk_bytes=5 * _MB // 8),
+    "core": Plan(
+        float64=True, cpu=True, tile_bytes=3 * _MB // 4, chunk_bytes=5 * _MB // 8, threads=1
+    ),
     "gpu": Plan(float64=True, cpu=False, tile_bytes=128 * _MB, chunk_bytes=64 * _MB),
     "tpu": Plan(float64=False, cpu=False, tile_bytes=64 * _MB, chunk_bytes=32 * _MB),
 }

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +15,13 @@ from jax import Array, lax
 from jaxols.boundary.options import Options
 from jaxols.boundary.strided import Buffer, Shape, View, address
 from jaxols.boundary.transfer import standard_promotion
-from jaxols.core.loops import FOR_CPU, LANES, ceil_div, even_width
+from jaxols.core.loops import LANES, ceil_div, even_width, forms_for
 from jaxols.core.plan import Plan
 
 T = TypeVar("T")
+
+# A matrix of this many values fills the vectors by itself, and alone it stays in the first cache.
+_VECTORISES_ALONE = 3000
 
 
 class Operands(NamedTuple, Generic[T]):
@@ -32,11 +35,26 @@ class Operands(NamedTuple, Generic[T]):
     mask: T | None = None
     x_mask: T | None = None
     y_mask: T | None = None
+    codes: T | None = None
+    """Integers, (n, any), that only the second pass reads."""
 
     @property
     def by_row(self) -> tuple[T | None, ...]:
         """The weights, the counts, and then the masks."""
-        return self[3:]
+        return self[3:-1]
+
+
+class SecondPass(Protocol):
+    """Work on the rows that needs the solution. Must be hashable."""
+
+    def cost(self, spec: "Spec") -> tuple[int, int]:
+        """The fewest rows to take at once, and the working values that each needs."""
+
+    def add_up(self, spec: "Spec", rows: Any) -> Any:
+        """Sums over some `Whitened` rows."""
+
+    def finish(self, spec: "Spec", sums: Any, solution: Any) -> Any:
+        """`Outcome.extra`, from the sums over all rows."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +69,7 @@ class Spec:
     dtype: np.dtype
     """The float type of the results."""
     count_dtype: np.dtype
+    then: SecondPass | None = None
 
     def __hash__(self) -> int:
         return self._hash
@@ -58,7 +77,7 @@ class Spec:
     @cached_property
     def _hash(self) -> int:
         # Every call looks its program up by the spec.
-        return hash((self.views, self.options, self.dtype, self.count_dtype))
+        return hash((self.views, self.options, self.dtype, self.count_dtype, self.then))
 
     @property
     def n(self) -> int:
@@ -75,6 +94,22 @@ class Spec:
     @property
     def wide(self) -> bool:
         return self.n < self.p
+
+    @property
+    def seeks_constant(self) -> bool:
+        """Whether a column of the user's may stand for the intercept."""
+        return self.options.statistics and not self.options.intercept and self.k > 0
+
+    @cached_property
+    def first(self) -> "Spec":
+        """Without the second pass, so that all kinds of it share the programs of the fit."""
+        if self.then is None:
+            return self
+        plain = replace(self, views=self.views._replace(codes=None), then=None)
+        if plain.design_shape == self.design_shape:
+            return plain
+        ridge = View(self.design_shape, self.views.ridge.strides)
+        return replace(plain, views=plain.views._replace(ridge=ridge))
 
     @property
     def void(self) -> bool:
@@ -154,6 +189,8 @@ class Problem:
         most = self.plan.chunk_bytes // (max(values_per_item, 1) * self.dtype.itemsize)
         if most >= 64 * self.items:
             return self.items
+        if self.plan.threads == 1 and values_per_item > _VECTORISES_ALONE:
+            return 1
         # Items are the contiguous axis of the small matrices. A few of them vectorise worst.
         return most // LANES * LANES if min(most, self.items) >= LANES else 1
 
@@ -188,9 +225,5 @@ def posed(spec: Spec, buffers: Operands[Buffer], plan: Plan) -> Iterator[Problem
     problem = Problem(spec, buffers, plan)
     long = max(math.prod(view.shape) for view in jax.tree.leaves(spec.views)) >= 2**31
     wide = problem.dtype == np.float64 or spec.count_dtype == np.int64 or long
-    token = FOR_CPU.set(plan.cpu)
-    try:
-        with jax.enable_x64(wide), standard_promotion():
-            yield problem
-    finally:
-        FOR_CPU.reset(token)
+    with jax.enable_x64(wide), standard_promotion(), forms_for(cpu=plan.cpu):
+        yield problem

@@ -108,8 +108,7 @@ def sweep(
 
     segment_bytes = cut.rows * values_per_row * problem.dtype.itemsize
     most = int(problem.plan.tile_bytes // segment_bytes)
-    # An odd number of segments would leave one thread waiting for the other.
-    results = in_chunks(step, len(items) * cut.segments, max(most, 2))
+    results = in_chunks(step, len(items) * cut.segments, max(most, problem.plan.threads))
     return jax.tree.map(lambda a: a.reshape(len(items), cut.segments, *a.shape[1:]), results)
 
 
@@ -158,6 +157,16 @@ def _read_outcomes(problem: Problem, items: Array, start: Array, length: int) ->
     if len(steps) == 1:
         return fetch(buffer, starts[..., 0], View((length, problem.block), (stride, *steps)))
     return jax.tree.map(lambda part: part.mT, fetch(buffer, starts, View((length,), (stride,))))
+
+
+def read_codes(problem: Problem, items: Array, tile: Tile) -> Array | None:
+    """`Operands.codes` for the rows of a tile of one piece: (items, any, rows)."""
+    view, buffer = problem.spec.views.codes, problem.buffers.codes
+    if view is None or buffer is None:
+        return None
+    start = problem.locate(items, view) + tile.row[:, 0, 0] * view.strides[-2]
+    block = View((view.shape[-1], tile.row.shape[-1]), view.strides[:-3:-1])
+    return fetch(buffer, start, block).high
 
 
 def read_ridge(problem: Problem, items: Array) -> Array:

@@ -1,6 +1,6 @@
 """What the core keeps of each regression: enough for every statistic, and nothing row-sized."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,9 @@ from jaxols.core.floats import Pair, leading_bits, two_sum
 from jaxols.core.loops import materialise, sums, take
 from jaxols.core.problem import Spec
 from jaxols.core.status import DESIGN_WORK, FAILED, Note, Status, bit, has
+from jaxols.core.survey import Survey
+
+T = TypeVar("T")
 
 _SLACK_OF_ONE = 2048
 
@@ -37,6 +40,8 @@ class Design(NamedTuple):
     """The root of the sum of the weights."""
     centre: Pair | None
     """The weighted means of X, as the sum of two floats. `None` without an intercept."""
+    log_weight: Array | None = None
+    """The sum of the logarithms of the precisions, if there are any."""
 
 
 class Outcome(NamedTuple):
@@ -52,6 +57,10 @@ class Outcome(NamedTuple):
     """The weighted mean of y, like `Design.centre`."""
     flags: Array
     """Bits of `Status`, `Note` and `Todo`."""
+    constant: Array | None = None
+    """Under `Note.CENTRED` without an intercept, the first column of X that is a constant."""
+    extra: Any = None
+    """The result of `Spec.then`."""
 
 
 class Solution(NamedTuple):
@@ -152,13 +161,29 @@ def mean_pair(shift: Array, rest: Array) -> Pair:
 
 
 def assemble(
-    design: tuple[Array, ...], outcome: tuple[Array, ...], means: Pair | None, flags: Array
+    spec: Spec,
+    found: Survey,
+    design: tuple[Array, Array, Array],
+    outcome: tuple[Array, Array, Array],
+    means: Pair | None,
+    flags: Array,
 ) -> Solution:
-    """A solution from its leading fields, the means of [X y], and its flags."""
-    k = len(design[1])
+    """`conclude` from the first three floats of each part, the means of [X y], and the flags."""
+    k, (inverse, slack, root_weight) = spec.k, design
     centre = None if means is None else (means[0][:k], means[1][:k])
     level = None if means is None else (means[0][k:], means[1][k:])
-    return Solution(Design._make((*design, centre)), Outcome._make((*outcome, level, flags)))
+    constant = jnp.zeros_like(flags) if spec.seeks_constant else None
+    return conclude(
+        spec,
+        Solution(
+            Design(inverse, slack, found.nobs, root_weight, centre, found.log_weight),
+            Outcome(*outcome, level, flags, constant),
+        ),
+    )
+
+
+def with_extra(solution: Solution, extra: Any) -> Solution:
+    return Solution(solution.design, solution.outcome._replace(extra=extra))
 
 
 def items_last(solution: Solution) -> Solution:
@@ -200,8 +225,8 @@ def _items_first(leaf: Array) -> Array:
     return jnp.moveaxis(materialise(leaf) if leaf.size > leaf.shape[-1] else leaf, -1, 0)
 
 
-def cast(solution: Solution, dtype: np.dtype) -> Solution:
+def cast(tree: T, dtype: np.dtype) -> T:
     def convert(leaf: Array) -> Array:
         return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 
-    return jax.tree.map(convert, solution)
+    return jax.tree.map(convert, tree)

@@ -1,11 +1,12 @@
 """Cheap passes that learn about the rows before they are multiplied."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxols.core.floats import reciprocal_power_of_two
+from jaxols.core.floats import reciprocal_power_of_two, sum_of_logs
 from jaxols.core.loops import CHAIN, largest, materialise, total
 from jaxols.core.problem import Problem
 from jaxols.core.rows import Cut, Frame, Tile, read, read_ridge, sweep
@@ -26,13 +27,17 @@ class Survey(NamedTuple):
     """The first used row of [X y]."""
     ridge: Array
     status: Array
+    log_weight: Array | None
 
 
 def survey(problem: Problem, items: Array) -> Survey:
     spec, buffers = problem.spec, problem.buffers
+    log_weight = None
     if problem.selective:
         copied = spec.k + problem.block if problem.options.drop_missing else 1
-        tallies, weights = sweep(problem, items, Cut.of(spec.n, _SEGMENT), copied, _tally)
+        tally = partial(_tally, logs=spec.options.statistics and buffers.weights is not None)
+        tallies, weights, logs = sweep(problem, items, Cut.of(spec.n, _SEGMENT), copied, tally)
+        log_weight = None if logs is None else total(logs, 1)
         nobs, row = _count_and_first(tallies[0], tallies[1], saturate=buffers.counts is not None)
         weight, heaviest = total(weights[0], 1), largest(weights[1], 1)
         row = jnp.minimum(row, spec.n - 1)
@@ -47,18 +52,24 @@ def survey(problem: Problem, items: Array) -> Survey:
         most = jnp.iinfo(spec.count_dtype).max
         bad, nobs = bad | (nobs >= most), jnp.minimum(nobs, most)
     status = jnp.where(bad, bit(Status.BAD_WEIGHT, True), bit(Status.EMPTY, nobs == 0))
-    return Survey(nobs, weight, heaviest, anchor, ridge, status)
+    return Survey(nobs, weight, heaviest, anchor, ridge, status, log_weight)
 
 
-def _tally(tile: Tile) -> tuple[tuple[Array, ...], tuple[Array, Array]]:
+def _tally(tile: Tile, logs: bool) -> tuple[tuple[Array, ...], tuple[Array, Array], Array | None]:
     used = tile.used[:, 0] if tile.used is not None else jnp.bool_(True)
     each = 1 if tile.counts is None else jnp.maximum(tile.counts[:, 0].astype(int), 0)
     row = jnp.where(used, tile.row[:, 0], jnp.iinfo(tile.row.dtype).max)
     tally = _count_and_first(jnp.where(used, each, 0), row, saturate=tile.counts is not None)
     if tile.weight is None:
         weight = tally[0].astype(tile.x.high.dtype)
-        return tally, (weight, jnp.ones_like(weight))
-    return tally, (total(tile.weight[:, 0], 1), largest(tile.weight[:, 0], 1))
+        return tally, (weight, jnp.ones_like(weight)), None
+    weight, log_weight = tile.weight[:, 0], None
+    if logs and tile.counts is not None:
+        count = tile.counts[:, 0]
+        log_weight = total(jnp.where(used, count * jnp.log(weight / count), 0), 1)
+    elif logs:
+        log_weight = sum_of_logs(jnp.where(used, weight, 1))
+    return tally, (total(weight, 1), largest(weight, 1)), log_weight
 
 
 def _count_and_first(count: Array, row: Array, *, saturate: bool) -> tuple[Array, ...]:

@@ -51,6 +51,7 @@ def share_out(spec: Spec) -> Shares | None:
     if length < max(workers, 2) or (spec.design_shape[axis] == 1 and length < workers * 8 * spec.p):
         return None
     results = designs * spec.p * min(spec.n, spec.p) // 2 + outcomes * (2 * spec.p + 4)
+    results += outcomes * spec.p**2 if spec.then else 0
     width = ceil_div(length, workers * ceil_div(results, workers * _MOST_RESULTS))
     return Shares(axis, width, [min(start, length - width) for start in range(0, length, width)])
 

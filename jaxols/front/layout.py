@@ -8,14 +8,18 @@ import numpy as np
 from jaxols.boundary.inputs import result_dtype
 from jaxols.boundary.options import Options, check_broadcast
 from jaxols.boundary.strided import Shape, View
-from jaxols.core.problem import Operands, Spec
+from jaxols.core.problem import Operands, SecondPass, Spec
 
 Described = tuple[str, Shape, Shape | None, np.dtype]
 """An argument's name, shape, strides (`None` for row-major) and dtype."""
 
+_LABELS = {"codes": "The cluster ids"}
+
 
 @functools.lru_cache(maxsize=256)
-def specify(arguments: tuple[Described, ...], options: Options, x64: bool) -> tuple[Spec, bool]:
+def specify(
+    arguments: tuple[Described, ...], options: Options, x64: bool, then: SecondPass | None
+) -> tuple[Spec, bool]:
     """The problem that these arguments pose, and whether `y` has a last axis of outcomes."""
     for name, shape, _, _ in arguments:
         if any(map(jax.export.is_symbolic_dim, shape)):
@@ -32,7 +36,7 @@ def specify(arguments: tuple[Described, ...], options: Options, x64: bool) -> tu
             return [*axes[:-2], axes[-1]], [axes[-2]]
         if name == "X" and len(axes) == 1:
             axes.append(None)
-        split = max(len(axes) - {"X": 2, "ridge": 0}.get(name, 1), 0)
+        split = max(len(axes) - {"X": 2, "codes": 2, "ridge": 0}.get(name, 1), 0)
         return axes[:split] + [None] * many, axes[split:]
 
     split = {name: axes_of(name) for name in given}
@@ -40,19 +44,23 @@ def specify(arguments: tuple[Described, ...], options: Options, x64: bool) -> tu
     views = {}
     for name, (batch, rest) in split.items():
         view = views[name] = given[name].arrange((*[None] * (ndim - len(batch)), *batch, *rest))
-        if name not in ("X", "ridge") and view.shape[ndim:] != (n,):
+        if name not in ("X", "ridge") and view.shape[ndim : ndim + 1] != (n,):
+            shape = given[name].shape[: -1 if name == "codes" else None]
             wanted = f"(..., {n}, m)" if name == "y" and many else f"(..., {n})"
             raise ValueError(
-                f"{name} must have shape {wanted} to match the {n} rows of X, whose shape is "
-                f"{given['X'].shape}; got {given[name].shape}.{_hint(name, many)}"
+                f"{_LABELS.get(name, name)} must have shape {wanted} to match the {n} rows of X, "
+                f"whose shape is {given['X'].shape}; got {shape}.{_hint(name, many)}"
             )
-    check_broadcast({name: view.shape[: ndim - many] for name, view in views.items()})
+    check_broadcast(
+        {_LABELS.get(name, name): view.shape[: ndim - many] for name, view in views.items()}
+    )
 
     floats = [dtypes["X"], dtypes["y"]]
     if "weights" in dtypes and dtypes["weights"].kind == "f":
         floats.append(dtypes["weights"])
     dtype = result_dtype(tuple(floats), np.dtype(np.float64 if x64 else np.float32))
-    return Spec(Operands(**views), options, dtype, np.dtype(np.int64 if x64 else np.int32)), many
+    count_dtype = np.dtype(np.int64 if x64 else np.int32)
+    return Spec(Operands(**views), options, dtype, count_dtype, then), many
 
 
 def has_outcome_axis(x_shape: Shape, y_shape: Shape) -> bool:

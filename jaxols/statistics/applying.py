@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxols.boundary.inputs import Input, Values, accept, result_dtype
+from jaxols.boundary.inputs import Input, Values, accept, check_indexes, result_dtype
 from jaxols.boundary.options import check_broadcast
 from jaxols.boundary.strided import Buffer, Shape, View, borrow
 from jaxols.boundary.transfer import (
@@ -28,9 +28,18 @@ OnRows = Callable[[Solution, bool, Rows], Array]
 
 
 @own_transfers()
-def apply(function: OnRows, solution: Solution, many: bool, index: Any, **data: Any) -> Values:
-    """`function` of the fits and the rows `X`, `y` and `index`, in the arguments' library."""
-    inputs = accept(data if index is None else {**data, "index": index})
+def apply(
+    function: OnRows,
+    solution: Solution,
+    many: bool,
+    index: Any,
+    alpha: Values | None = None,
+    **data: Any,
+) -> Values:
+    """`function` of the fits and of the `Rows` that the arguments make, in their library."""
+    arguments = data if index is None else {**data, "index": index}
+    check_indexes(arguments)
+    inputs = accept(arguments)
     _check(solution, many, {name: given.values.shape for name, given in inputs.items()})
     arrays = {
         name: _codes(given) if name == "index" else _numbers(given)
@@ -38,15 +47,20 @@ def apply(function: OnRows, solution: Solution, many: bool, index: Any, **data: 
     }
     if arrays["X"].ndim == 1:
         arrays["X"] = arrays["X"][:, None]
+    if "weights" in arrays and not arrays["weights"].ndim:
+        arrays["weights"] = arrays["weights"][None]
 
     def run(parts: dict[str, tuple[Buffer, Shape | None]]) -> Array:
         views = tuple((name, View.of(arrays[name].shape, parts[name][1])) for name in parts)
-        dtypes = solution.outcome.coef.dtype, *(arrays[name].dtype for name in data)
+        dtypes = (
+            solution.outcome.coef.dtype,
+            *(arrays[name].dtype for name in data if name != "weights"),
+        )
         dtype = result_dtype(dtypes, jax.dtypes.canonicalize_dtype(np.float64))
         buffers = {name: buffer for name, (buffer, _) in parts.items()}
-        return _run(function, many, dtype, views, fresh(solution), buffers)
+        return _run(function, many, dtype, views, fresh(solution), buffers, alpha)
 
-    if any_jax([solution.outcome.coef, *arrays.values()]):
+    if any_jax([solution.outcome.coef, alpha, *arrays.values()]):
         return run({name: (as_jax(array), None) for name, array in arrays.items()})
     with numpy_scope():
         return np.array(run({name: borrow(np.asarray(a)) for name, a in arrays.items()}))[()]
@@ -75,12 +89,15 @@ def _run(
     views: tuple[tuple[str, View], ...],
     solution: Solution,
     buffers: dict[str, Buffer],
+    alpha: Array | None,
 ) -> Array:
     with standard_promotion():
         read = {name: whole(buffers[name], view) for name, view in views}
         index = read.pop("index").high.astype(int) if "index" in read else None
         floats = {name: values.astype(dtype) for name, values in read.items()}
-        return function(cast(solution, dtype), many, Rows(floats["X"], floats.get("y"), index))
+        weights = floats["weights"].high if "weights" in floats else None
+        rows = Rows(floats["X"], floats.get("y"), index, weights, alpha)
+        return function(cast(solution, dtype), many, rows)
 
 
 def _check(solution: Solution, many: bool, shapes: dict[str, Shape]) -> None:
@@ -95,8 +112,8 @@ def _check(solution: Solution, many: bool, shapes: dict[str, Shape]) -> None:
     if "index" in shapes and (not fits or fits[-1] == 0):
         raise ValueError(f"index chooses from a batch of fits, but batch_shape is {batch}")
     batches = {"the fit": fits[:-1] if "index" in shapes else fits, "X": x_shape[:-2]}
-    for name, wanted in (("y", (n, *batch[len(fits) :])), ("index", (n,))):
-        if name in shapes:
+    for name, wanted in (("y", (n, *batch[len(fits) :])), ("index", (n,)), ("weights", (n,))):
+        if name in shapes and (name, shapes[name]) != ("weights", ()):
             batches[name], rest = shapes[name][: -len(wanted)], shapes[name][-len(wanted) :]
             if rest != wanted:
                 raise ValueError(

@@ -1,42 +1,86 @@
-"""The classical covariance of the coefficients."""
+"""The covariance of the coefficients, and the standard error of any combination of them."""
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxols.core.derivatives.products import finite, matmul
 from jaxols.core.floats import norm
 from jaxols.core.solution import Design, Solution, whitener
-from jaxols.statistics.scalars import guarded, sigma
+from jaxols.statistics.sandwich import negligible
+from jaxols.statistics.scalars import df_test, guarded, sigma
 
 
 def stderr(solution: Solution) -> Array:
-    errors, defined = _errors(solution, *_root(solution.design))
-    return jnp.where(defined, errors, jnp.nan)
+    ndim = solution.outcome.flags.ndim
+    for_each_row = jax.tree.map(lambda leaf: jnp.expand_dims(leaf, ndim), solution)
+    errors = standard_error(for_each_row, root(solution.design))
+    return jnp.where(dropped(solution.design), jnp.nan, errors)
 
 
 def cov(solution: Solution) -> Array:
-    root, dropped = _root(solution.design)
-    # Correlations first: they are shared by a design's outcomes, and cannot overflow.
-    unit = root / norm(root, -1)[..., None]
-    errors, defined = _errors(solution, root, dropped)
-    products = errors[..., None] * errors[..., None, :] * matmul(unit, unit.mT)
+    # Correlations first: they cannot overflow, and a design's outcomes may share them.
+    size, unit = polar(root(solution.design))
+    scale, robust = error_scale(solution)[..., None], solution.outcome.extra
+    defined = ~(dropped(solution.design) | jnp.isnan(scale))
+    if robust is not None and robust.blind is not None:
+        defined &= _form(robust.blind[..., None, :, :], unit) <= negligible(unit.dtype)
+    middle = matmul(unit if robust is None else matmul(unit, finite(robust.middle)), unit.mT)
+    errors = finite(scale) * size
+    products = errors[..., None] * errors[..., None, :] * ((middle + middle.mT) / 2)
     return jnp.where(defined[..., None] & defined[..., None, :], products, jnp.nan)
 
 
-def _errors(solution: Solution, root: Array, dropped: Array) -> tuple[Array, Array]:
-    """The standard errors, with stand-ins that keep gradients finite where they are undefined."""
-    scale = guarded(sigma, solution)[..., None]
-    return finite(scale) * norm(root, -1), ~(dropped | jnp.isnan(scale))
+def standard_error(solution: Solution, direction: Array) -> Array:
+    """Of the estimate that has this direction in whitened coordinates.
+
+    Stand-ins keep gradients finite where it is undefined.
+    """
+    size, unit = polar(direction)
+    scale, robust = error_scale(solution), solution.outcome.extra
+    errors, defined = finite(scale) * size, ~jnp.isnan(scale)
+    if robust is not None:
+        middle = finite(robust.middle)
+        variance = _form(middle, unit)
+        # Only a two-way variance can be negative by more than rounding.
+        defined &= variance >= -64 * np.finfo(unit.dtype).eps * jnp.abs(middle).sum((-2, -1))
+        if robust.blind is not None:
+            defined &= _form(robust.blind, unit) <= negligible(unit.dtype)
+        errors *= jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
+    return jnp.where(defined, errors, jnp.nan)
 
 
-def _root(design: Design) -> tuple[Array, Array]:
-    """A matrix S with S S' the inverse of X'WX, the intercept included; and what was dropped."""
-    root, dropped = whitener(design), design.slack > 0
-    if design.centre is not None:
-        first = -((design.centre[0] + design.centre[1])[..., None] * root).sum(-2)
-        first = jnp.concatenate([1 / design.root_weight[..., None], first], -1)
-        before = [(0, 0)] * (dropped.ndim - 1)
-        root = jnp.concatenate([first[..., None, :], jnp.pad(root, [*before, (0, 0), (1, 0)])], -2)
-        dropped = jnp.pad(dropped, [*before, (1, 0)])
-    # A row of zeros has no standard error, and its norm would have no derivative.
-    return jnp.where((root == 0).all(-1, keepdims=True), 1, root), dropped
+def error_scale(solution: Solution) -> Array:
+    """Sigma, where tests have degrees of freedom."""
+    return jnp.where(df_test(jnp, solution) > 0, guarded(sigma, solution), jnp.nan)
+
+
+def root(design: Design) -> Array:
+    """A matrix S with S S' the inverse of X'WX, the intercept included, and zeros where dropped."""
+    matrix = whitener(design)
+    if design.centre is None:
+        return matrix
+    first = -((design.centre[0] + design.centre[1])[..., None] * matrix).sum(-2)
+    first = jnp.concatenate([1 / design.root_weight[..., None], first], -1)
+    rest = jnp.pad(matrix, [(0, 0)] * (matrix.ndim - 1) + [(1, 0)])
+    return jnp.concatenate([first[..., None, :], rest], -2)
+
+
+def dropped(design: Design) -> Array:
+    """For each coefficient."""
+    before = [(0, 0)] * (design.slack.ndim - 1)
+    return jnp.pad(design.slack > 0, [*before, (int(design.centre is not None), 0)])
+
+
+def polar(vectors: Array) -> tuple[Array, Array]:
+    """The norms along the last axis, and the unit vectors. At zero both stay zero."""
+    if not vectors.shape[-1]:
+        return vectors.sum(-1), vectors
+    zero = (vectors == 0).all(-1)
+    size = norm(jnp.where(zero[..., None], 1, vectors), -1)
+    return jnp.where(zero, 0, size), jnp.where(zero[..., None], 0, vectors / size[..., None])
+
+
+def _form(matrix: Array, vector: Array) -> Array:
+    return (jnp.einsum("...a,...ab->...b", vector, matrix, precision="highest") * vector).sum(-1)

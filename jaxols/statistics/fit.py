@@ -1,10 +1,9 @@
 """`Fit`: the result of `ols`."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import partial
 from types import ModuleType
-from typing import Any
+from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
@@ -12,12 +11,16 @@ import numpy as np
 from jax import Array
 
 from jaxols.boundary.inputs import Values
-from jaxols.boundary.transfer import fresh, numpy_scope, standard_promotion
+from jaxols.boundary.options import check_broadcast, check_choice, check_level
 from jaxols.core.solution import Solution
-from jaxols.statistics import covariance, prediction, scalars
+from jaxols.statistics import covariance, hypotheses, inference, prediction, scalars
 from jaxols.statistics.applying import apply
 from jaxols.statistics.display import describe
+from jaxols.statistics.hypotheses import Significance
 from jaxols.statistics.indexing import select
+from jaxols.statistics.reading import check_restrictions, read, read_scalar
+from jaxols.statistics.report import Report
+from jaxols.statistics.summary import summarise
 
 
 @jax.tree_util.register_dataclass
@@ -32,6 +35,7 @@ class Fit:
 
     _solution: Solution
     _outcome_axis: bool = field(metadata={"static": True})
+    _errors: str = field(metadata={"static": True})
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
@@ -50,12 +54,31 @@ class Fit:
     @property
     def stderr(self) -> Values:
         """The standard errors of the coefficients, `(..., p)`."""
-        return self._compiled(covariance.stderr)
+        return read(covariance.stderr, self._solution)
 
     @property
     def cov(self) -> Values:
-        """The covariance of the coefficients, `sigma2 * inv(X'WX)`, `(..., p, p)`."""
-        return self._compiled(covariance.cov)
+        """The covariance of the coefficients, `(..., p, p)`, of the kind that `cov=` chose."""
+        return read(covariance.cov, self._solution)
+
+    @property
+    def tvalues(self) -> Values:
+        """`coef / stderr`."""
+        return read(inference.tvalues, self._solution)
+
+    @property
+    def pvalues(self) -> Values:
+        """The two-sided p-values of `tvalues`, on `df_test` degrees of freedom."""
+        return read(inference.pvalues, self._solution)
+
+    @property
+    def log_pvalues(self) -> Values:
+        """The natural logarithms of `pvalues`, which go on where those underflow."""
+        return read(inference.log_pvalues, self._solution)
+
+    def conf_int(self, level: Any = 0.95) -> Values:
+        """The lower and upper confidence bounds of the coefficients, `(..., p, 2)`."""
+        return read(inference.conf_int, self._solution, check_level(level))
 
     @property
     def rss(self) -> Values:
@@ -88,6 +111,31 @@ class Fit:
         return self._scalar(scalars.adj_r2)
 
     @property
+    def fvalue(self) -> Values:
+        """F for all coefficients but the intercept, or the constant column, being zero."""
+        return read(hypotheses.fvalue, self._solution)
+
+    @property
+    def f_pvalue(self) -> Values:
+        """The p-value of `fvalue`, on `df_model` and `df_test` degrees of freedom."""
+        return read(hypotheses.f_pvalue, self._solution)
+
+    @property
+    def loglik(self) -> Values:
+        """The normal log-likelihood at `coef` and `sigma2_mle`."""
+        return self._scalar(scalars.loglik)
+
+    @property
+    def aic(self) -> Values:
+        """Akaike's criterion. Sigma counts as a parameter, as in R."""
+        return self._scalar(scalars.aic)
+
+    @property
+    def bic(self) -> Values:
+        """Schwarz's criterion. Sigma counts as a parameter, as in R."""
+        return self._scalar(scalars.bic)
+
+    @property
     def nobs(self) -> Values:
         """The number of rows used, each as often as its count."""
         return self._scalar(scalars.nobs)
@@ -101,6 +149,16 @@ class Fit:
     def df_resid(self) -> Values:
         """The residual degrees of freedom, `nobs - rank`."""
         return self._scalar(scalars.df_resid)
+
+    @property
+    def df_model(self) -> Values:
+        """`rank`, less one for an intercept or a constant column."""
+        return self._scalar(scalars.df_model)
+
+    @property
+    def df_test(self) -> Values:
+        """The degrees of freedom of tests and intervals: `df_resid`, or the clusters less one."""
+        return self._scalar(scalars.df_test)
 
     @property
     def status(self) -> Values:
@@ -125,6 +183,27 @@ class Fit:
         """
         return apply(prediction.predict, self._solution, self._many, index, X=X)
 
+    def predict_interval(
+        self,
+        X: Any,
+        level: Any = 0.95,
+        kind: Literal["prediction", "confidence"] = "prediction",
+        weights: Any = 1,
+        *,
+        index: Any = None,
+    ) -> Values:
+        """Bounds around `predict(X)`, in a last axis of length two.
+
+        Args:
+            kind: `"confidence"` bounds the mean at each row, by `cov`. `"prediction"` bounds a new
+                observation, and so adds `sigma2 / weights`.
+            weights: The precisions of the new observations, a number or `(..., n)`.
+        """
+        check_choice("kind", kind, ("prediction", "confidence"))
+        data = {"X": X, "weights": weights} if kind == "prediction" else {"X": X}
+        alpha = check_level(level)
+        return apply(prediction.interval, self._solution, self._many, index, alpha, **data)
+
     def residuals(self, X: Any, y: Any, *, index: Any = None) -> Values:
         """`y - predict(X)`, unweighted."""
         return apply(prediction.predict, self._solution, self._many, index, X=X, y=y)
@@ -133,9 +212,42 @@ class Fit:
         """The sum of each fit's squared `residuals`; with `index`, over the rows given to it."""
         return apply(prediction.sse, self._solution, self._many, index, X=X, y=y)
 
+    def wald_test(self, R: Any, q: Any = 0) -> Significance:
+        """The F test of `R @ coef == q`, by `cov`.
+
+        It is NaN where it involves a dropped column, or where `cov` is singular in its directions.
+
+        Args:
+            R: Independent restrictions, `(..., r, p)`, or `(p,)` for one. Zero rows are ignored.
+            q: A number, or `(..., r)`.
+        """
+        return read(hypotheses.wald, self._solution, *check_restrictions(self._solution, R, q))
+
+    def summary(
+        self,
+        X: Any = None,
+        y: Any = None,
+        *,
+        names: Iterable[object] | None = None,
+        weights: Any = None,
+        counts: Any = None,
+        mask: Any = None,
+    ) -> Report:
+        """R's table for one fit. For a batch, the spread of each estimate and the statuses.
+
+        Args:
+            X, y: The fitted rows, for the quantiles of one fit's residuals. Give `weights`,
+                `counts` and `mask` again too, since a `Fit` keeps nothing of its rows.
+            names: The names of the columns of `X`. By default a table's own, or x1, x2 and so on.
+
+        Returns:
+            A string, which a notebook shows as HTML.
+        """
+        return summarise(self, X, y, names, weights=weights, counts=counts, mask=mask)
+
     def __getitem__(self, key: Any) -> "Fit":
         """Index the batch axes as NumPy would."""
-        return Fit(*select(self._solution, self._many, key))
+        return Fit(*select(self._solution, self._many, key), self._errors)
 
     def __len__(self) -> int:
         if not self.batch_shape:
@@ -155,30 +267,25 @@ class Fit:
     def _many(self) -> bool:
         return self._outcome_axis and bool(self.batch_shape)
 
-    @property
-    def _in_numpy(self) -> bool:
-        return isinstance(self._solution.outcome.coef, np.ndarray)
-
     def _scalar(self, statistic: Callable[[ModuleType, Solution], Array]) -> Values:
-        if not self._in_numpy:
-            return _read_scalar(statistic, self._solution)
-        with np.errstate(all="ignore"):
-            return statistic(np, self._solution)[()]
-
-    def _compiled(self, statistic: Callable[[Solution], Array]) -> Values:
-        if not self._in_numpy:
-            return _read(statistic, self._solution)
-        with numpy_scope():
-            return np.array(_read(statistic, fresh(self._solution)))
+        return read_scalar(statistic, self._solution)
 
 
-@partial(jax.jit, static_argnums=0)
-def _read(statistic: Callable[[Solution], Array], solution: Solution) -> Array:
-    with standard_promotion():
-        return statistic(solution)
+def anova(smaller: Fit, larger: Fit) -> Significance:
+    """The classical F test of a model against a larger one that contains it, on the same rows.
 
+    Batch axes broadcast. The test is NaN where `nobs` differ, or where `larger` has no higher rank.
 
-@partial(jax.jit, static_argnums=0)
-def _read_scalar(statistic: Callable[[ModuleType, Solution], Array], solution: Solution) -> Array:
-    with standard_promotion():
-        return scalars.guarded(statistic, solution)
+    Example:
+        >>> from jaxols import ols
+        >>> X, y = np.array([[0, 1], [1, 0], [2, 0], [3, 1], [4, 1]]), [2, 3, 7, 8, 10]
+        >>> print(anova(ols(X[:, :1], y), ols(X, y)).pvalue.round(4))
+        0.9308
+    """
+    for name, fit in ("smaller", smaller), ("larger", larger):
+        if not isinstance(fit, Fit):
+            raise TypeError(f"{name} must be a Fit, got {type(fit).__name__}")
+    if (few := smaller.coef.shape[-1]) > (many := larger.coef.shape[-1]):
+        raise ValueError(f"smaller has {few} coefficients and larger has {many}; swap them")
+    check_broadcast({"smaller": smaller.batch_shape, "larger": larger.batch_shape})
+    return read(hypotheses.anova, smaller._solution, larger._solution)

@@ -12,21 +12,51 @@ import numpy as np
 from jax import Array, lax
 
 from jaxols.boundary.wide import Wide
-from jaxols.core.derivatives.products import inner, moving_where
+from jaxols.core.derivatives.products import finite, inner, moving_where, where_finite
 from jaxols.core.loops import anywhere
-from jaxols.core.solution import Design, Solution, by_slot, from_slack, slopes_of, unpack
+from jaxols.core.solution import Design, Solution, by_slot, from_slack, slopes_of, unpack, whitener
+from jaxols.statistics.covariance import standard_error
+from jaxols.statistics.inference import critical_t, plus_minus
+from jaxols.statistics.scalars import guarded, sigma
 
 
 class Rows(NamedTuple):
     X: Wide
     y: Wide | None
     codes: Array | None
+    weights: Array | None = None
+    alpha: Array | None = None
 
 
 def predict(solution: Solution, many: bool, rows: Rows) -> Array:
     """The predictions, or the residuals if there is a `y`, in `y`'s layout."""
     answer = _by_outcome(solution, many, rows)
     return answer.mT if many else answer[..., 0, :]
+
+
+def interval(solution: Solution, many: bool, rows: Rows) -> Array:
+    """Bounds on the mean, or with `weights` on a new observation, in a last axis."""
+    assert rows.alpha is not None
+    centre = _by_outcome(solution, many, rows)
+    lay_out = _layout(solution, many, rows.codes)
+    laid_out = jax.tree.map(lay_out, solution)
+    design = laid_out.design
+    x = finite(_centred(design, jax.tree.map(lambda part: part[..., None, :, :], rows.X)))
+    q = jnp.einsum("...k,...ks->...s", x, lay_out(whitener(solution.design)), precision="highest")
+    if design.centre is not None:
+        first = jnp.broadcast_to(1 / design.root_weight, q.shape[:-1])
+        q = jnp.concatenate([first[..., None], q], -1)
+    error = standard_error(laid_out, q)
+    if rows.weights is not None:
+        weights = jnp.where(rows.weights >= 0, rows.weights, jnp.nan)[..., None, :]
+        error = where_finite(
+            lambda error, sigma, weights: jnp.hypot(error, sigma * lax.rsqrt(weights)),
+            error,
+            guarded(sigma, laid_out),
+            weights,
+        )
+    bounds = plus_minus(centre, error, lay_out(critical_t(solution, rows.alpha)))
+    return bounds.swapaxes(-2, -3) if many else bounds[..., 0, :, :]
 
 
 def sse(solution: Solution, many: bool, rows: Rows) -> Array:

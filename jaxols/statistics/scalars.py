@@ -3,6 +3,7 @@
 Each takes the array module, NumPy or `jax.numpy`: they are too cheap to be worth a transfer.
 """
 
+import math
 from collections.abc import Callable
 from types import ModuleType
 
@@ -56,11 +57,11 @@ def sigma2_mle(xp: ModuleType, solution: Solution) -> Array:
 
 
 def sigma(xp: ModuleType, solution: Solution) -> Array:
-    return solution.outcome.residual_norm / xp.sqrt(_usable_df(xp, solution))
+    return solution.outcome.residual_norm / xp.sqrt(usable_df(xp, solution))
 
 
 def sigma2(xp: ModuleType, solution: Solution) -> Array:
-    return _rss_over(xp, solution, _usable_df(xp, solution))
+    return _rss_over(xp, solution, usable_df(xp, solution))
 
 
 def r2(xp: ModuleType, solution: Solution) -> Array:
@@ -69,8 +70,43 @@ def r2(xp: ModuleType, solution: Solution) -> Array:
 
 def adj_r2(xp: ModuleType, solution: Solution) -> Array:
     centred = has(solution.outcome.flags, Note.CENTRED).astype(solution.design.nobs.dtype)
-    df = _usable_df(xp, solution)
+    df = usable_df(xp, solution)
     return 1 - _unexplained(xp, solution) * (solution.design.nobs - centred).astype(df.dtype) / df
+
+
+def loglik(xp: ModuleType, solution: Solution) -> Array:
+    design, outcome = solution
+    n = design.nobs.astype(outcome.residual_norm.dtype)
+    normal = -n * (xp.log(outcome.residual_norm / xp.sqrt(n)) + (1 + math.log(math.tau)) / 2)
+    return normal if design.log_weight is None else normal + design.log_weight / 2
+
+
+def aic(xp: ModuleType, solution: Solution) -> Array:
+    return 2 * _parameters(xp, solution) - 2 * loglik(xp, solution)
+
+
+def bic(xp: ModuleType, solution: Solution) -> Array:
+    n = solution.design.nobs.astype(solution.outcome.residual_norm.dtype)
+    return xp.log(n) * _parameters(xp, solution) - 2 * loglik(xp, solution)
+
+
+def df_model(xp: ModuleType, solution: Solution) -> Array:
+    centred = has(solution.outcome.flags, Note.CENTRED).astype(solution.design.nobs.dtype)
+    return xp.maximum(rank(xp, solution) - centred, 0)
+
+
+def df_test(xp: ModuleType, solution: Solution) -> Array:
+    """The degrees of freedom of t, and of the denominator of F."""
+    robust = solution.outcome.extra
+    if robust is None or robust.clusters is None:
+        return df_resid(xp, solution)
+    return xp.maximum(robust.clusters - 1, 0).astype(solution.design.nobs.dtype)
+
+
+def _parameters(xp: ModuleType, solution: Solution) -> Array:
+    """Sigma is one of them, as in R."""
+    count = (rank(xp, solution) + 1).astype(solution.outcome.residual_norm.dtype)
+    return xp.where(has(solution.outcome.flags, Note.PENALISED), xp.nan, count)
 
 
 def _rss_over(xp: ModuleType, solution: Solution, divisor: Array | int) -> Array:
@@ -91,7 +127,7 @@ def _unexplained(xp: ModuleType, solution: Solution) -> Array:
     return xp.where((share > 1) & ~has(outcome.flags, Note.PENALISED), 1, share)
 
 
-def _usable_df(xp: ModuleType, solution: Solution) -> Array:
+def usable_df(xp: ModuleType, solution: Solution) -> Array:
     """The residual degrees of freedom as a float; NaN if there are none, or under a penalty."""
     df = df_resid(xp, solution).astype(solution.outcome.residual_norm.dtype)
     return xp.where((df > 0) & ~has(solution.outcome.flags, Note.PENALISED), df, xp.nan)

@@ -23,6 +23,7 @@ class Data(NamedTuple):
     ridge: Array
     present: Array | None
     """The rows of `y` that stay."""
+    counts: Array | None = None
 
     def weigh(self, values: Array) -> Array:
         return values if self.weight is None else values * self.weight
@@ -42,21 +43,22 @@ def read_data(spec: Spec, buffers: Operands[Buffer], solution: Solution) -> Data
     design, outcome = solution
     X, y = _less(read("X"), design.centre, -2), _less(read("y"), outcome.level, -1)
     ridge = finite(read("ridge").high)
-    given = [name for name in Operands._fields[3:] if getattr(buffers, name) is not None]
+    given = [name for name in Operands._fields[3:-1] if getattr(buffers, name) is not None]
     if not (given or spec.options.drop_missing):
         return Data(finite(X), finite(y), None, ridge, None)
 
     weight, stays = jnp.ones((), spec.dtype), jnp.isfinite(X).all(-1)
+    counts = None
     for name in given:
         factor = finite(read(name).high)
         if name != "weights":
             factor = lax.stop_gradient(factor)
             stays &= factor != 0
-        weight = weight * factor
+        weight, counts = weight * factor, factor if name == "counts" else counts
     present = stays & jnp.isfinite(y)
     stays = spec.for_any_outcome(present)
     X, y = jnp.where(stays[..., None], X, 0), jnp.where(present, y, 0)
-    return Data(X, y, jnp.where(stays, weight, 0), ridge, present)
+    return Data(X, y, jnp.where(stays, weight, 0), ridge, present, counts)
 
 
 def _less(values: Wide, mean: Pair | None, row_axis: int) -> Array:

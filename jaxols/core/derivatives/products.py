@@ -2,6 +2,7 @@
 
 import math
 import operator
+from collections.abc import Callable
 from functools import partial, reduce
 
 import jax
@@ -25,6 +26,12 @@ def finite(values: Array) -> Array:
 def moving_where(condition: Array, values: Array) -> Array:
     """`values`, with derivatives only where the condition holds."""
     return jnp.where(condition, values, lax.stop_gradient(values))
+
+
+def where_finite(function: Callable[..., Array], *arguments: Array) -> Array:
+    """An elementwise function. Where it is not finite it adds nothing to a gradient."""
+    defined = jnp.isfinite(function(*lax.stop_gradient(arguments)))
+    return function(*(moving_where(defined, argument) for argument in arguments))
 
 
 @jax.custom_jvp

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxols.core.derivatives.orthonormal import orthonormalise
 from jaxols.core.derivatives.point import Point
-from jaxols.core.derivatives.products import times
 from jaxols.core.loops import anywhere
 from jaxols.core.minimum_norm import row_space
 from jaxols.core.solution import triangle, whitener
@@ -23,25 +23,7 @@ def row_basis(point: Point, deficient: Array) -> Array:
         measured = jnp.einsum("...st,...jt,...nj,...nk->...sk", *factors, precision="highest")
         # The stored rows are the more accurate, but only the measured ones move with the data.
         rows = stored + (measured - lax.stop_gradient(measured))
-        return _orthonormalise(jnp.where(deficient[..., None, None], rows, 0))
+        return orthonormalise(jnp.where(deficient[..., None, None], rows, 0))
 
     found = jax.eval_shape(row_space, design)
     return lax.cond(anywhere(deficient), find, lambda: jnp.zeros(found.shape, found.dtype))
-
-
-def project(basis: Array, vector: Array) -> Array:
-    return times(basis.mT, times(basis, vector))
-
-
-def _orthonormalise(rows: Array) -> Array:
-    """Gram-Schmidt, twice over. JAX's QR cannot be differentiated where a row is zero."""
-
-    def step(basis: Array, slot: Array) -> tuple[Array, None]:
-        row = rows[..., slot, :]
-        for _ in range(2):
-            row -= project(basis, row)
-            square = jnp.square(row).sum(-1, keepdims=True)
-            row *= lax.rsqrt(jnp.where(square > 0, square, 1))
-        return lax.dynamic_update_index_in_dim(basis, row, slot, -2), None
-
-    return lax.scan(step, jnp.zeros_like(rows), jnp.arange(rows.shape[-2]))[0]

@@ -25,7 +25,7 @@ from jaxols.core.problem import Operands, Spec
 from jaxols.core.solution import Design, Outcome, Solution, repack, triangle
 from jaxols.core.status import FAILED, Note, has
 
-Part = TypeVar("Part", Design, Outcome)
+Part = TypeVar("Part")
 
 
 class _Sums(NamedTuple):
@@ -37,6 +37,7 @@ class _Sums(NamedTuple):
     rss: Array
     tss: Array
     whitened: Array
+    log_weight: Array
 
 
 @partial(jax.jit, static_argnums=0)
@@ -78,8 +79,8 @@ def _tangent(
     # What is NaN sends back NaN even where the loss leaves it out, and only selecting stops that.
     coef = jnp.where(jnp.isfinite(solution.outcome.coef), outcome.coef, 0)
     return Solution(
-        _only(spec.for_any_outcome(point.ok), _design(point, sums), solution.design),
-        _only(point.ok, outcome._replace(coef=coef), solution.outcome),
+        only_where(spec.for_any_outcome(point.ok), _design(point, sums), solution.design),
+        only_where(point.ok, outcome._replace(coef=coef), solution.outcome),
     )
 
 
@@ -91,6 +92,7 @@ def _sums(point: Point, data: Data, residual: Array) -> _Sums:
         y = data.keep(y - jnp.where(own_constant, mean, 0)[..., None])
     Q = matmul(data.X, T)
     weighted = Q if data.weight is None else Q * data.weight[..., None]
+    logs = jnp.log(jnp.where(data.weight_or_one > 0, data.weight_or_one, 1))
     return _Sums(
         weight=data.weight_or_one.sum(-1),
         x=across(data.X, data.weight_or_one),
@@ -98,6 +100,7 @@ def _sums(point: Point, data: Data, residual: Array) -> _Sums:
         rss=inner(data.weigh(residual), residual),
         tss=inner(data.weigh(y), y),
         whitened=matmul(weighted.mT, Q) + matmul(data.ridge[..., None, None] * T.mT, T),
+        log_weight=(logs if data.counts is None else logs * data.counts).sum(-1),
     )
 
 
@@ -110,7 +113,8 @@ def _design(point: Point, d: _Sums) -> Design:
         inverse = jnp.zeros((), d.x.dtype)
     centre = design.centre and (d.x / point.weight[..., None], None)
     root_weight = d.weight / (2 * jnp.sqrt(point.weight))
-    return Design._make((inverse, None, None, root_weight, centre))
+    log_weight = None if design.log_weight is None else d.log_weight
+    return Design._make((inverse, None, None, root_weight, centre, log_weight))
 
 
 def _outcome(point: Point, d: _Sums, slopes: Array, dual_rss: Array | None) -> Outcome:
@@ -124,7 +128,7 @@ def _outcome(point: Point, d: _Sums, slopes: Array, dual_rss: Array | None) -> O
     if dual_rss is not None:
         rss = jnp.where(point.dual, dual_rss, rss)
     norms = _root(outcome.residual_norm, rss), _root(outcome.total_norm, d.tss)
-    return Outcome._make((coef, *norms, level, None))
+    return Outcome._make((coef, *norms, level, None, None, None))
 
 
 def _root(root: Array, square_tangent: Array) -> Array:
@@ -132,7 +136,7 @@ def _root(root: Array, square_tangent: Array) -> Array:
     return square_tangent / jnp.where(root > 0, 2 * root, 1)
 
 
-def _only(where: Array, tangents: Part, primals: Part) -> Part:
+def only_where(where: Array, tangents: Part, primals: Part) -> Part:
     def select(primal: Array, tangent: Array | None) -> Array | None:
         if tangent is None:
             return None

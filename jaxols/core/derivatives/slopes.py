@@ -5,9 +5,10 @@ from jax import Array, lax
 
 from jaxols.core.derivatives.data import Data
 from jaxols.core.derivatives.dual import dual_fit
+from jaxols.core.derivatives.orthonormal import project
 from jaxols.core.derivatives.point import Point
 from jaxols.core.derivatives.products import across, along, times
-from jaxols.core.derivatives.row_space import project, row_basis
+from jaxols.core.derivatives.row_space import row_basis
 from jaxols.core.floats import reciprocal_power_of_two
 from jaxols.core.loops import largest
 

@@ -1,0 +1,73 @@
+"""`diagnose`."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jaxols.boundary.inputs import column_names
+from jaxols.boundary.options import Method, Missing, check_options
+from jaxols.boundary.strided import Buffer
+from jaxols.boundary.transfer import fresh, own_transfers, standard_promotion
+from jaxols.boundary.wide import whole
+from jaxols.core.derivatives.extra import all_rows
+from jaxols.core.derivatives.point import Point
+from jaxols.core.loops import forms_for
+from jaxols.core.problem import Operands, Spec
+from jaxols.core.solution import Solution, with_extra
+from jaxols.front.call import Call
+from jaxols.front.covariances import Covariance
+from jaxols.statistics.collinearity import Columns, describe_columns
+from jaxols.statistics.diagnostics import Diagnostics
+from jaxols.statistics.influence import Kept
+from jaxols.statistics.prediction import Rows, predict
+from jaxols.statistics.summary import names_of_columns
+
+
+def diagnose(
+    X: Any,
+    y: Any,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    counts: Any = None,
+    mask: Any = None,
+    missing: Missing = "propagate",
+    ridge: Any = 0.0,
+    method: Method = "auto",
+    cov: Covariance = "classical",
+) -> Diagnostics:
+    """Fit as `ols` does, and keep what residuals, influence and collinearity are read from.
+
+    No regression is refitted, and no n x n matrix is formed. The fit itself is `.fit`.
+
+    Example:
+        >>> checks = diagnose([0, 1, 2, 3, 4], [2, 3, 7, 8, 10])
+        >>> checks.leverage.round(6)
+        array([0.6, 0.3, 0.2, 0.3, 0.6])
+    """
+    options = check_options(intercept, missing, method, statistics=True)
+    call = Call(options, X, y, ridge, cov, weights=weights, counts=counts, mask=mask)
+    fit = call.fit()
+    solution = fresh(with_extra(fit._solution, None))
+    with own_transfers():
+        (rows, columns), _ = call.run(
+            lambda spec, buffers: _keep(spec.first, buffers._replace(codes=None), solution)
+        )
+    return Diagnostics(fit, rows, columns, names_of_columns(fit, column_names(X)))
+
+
+@partial(jax.jit, static_argnums=0)
+def _keep(spec: Spec, buffers: Operands[Buffer], solution: Solution) -> tuple[Kept, Columns]:
+    with standard_promotion(), forms_for(cpu=False):
+        point = Point(spec, buffers, solution, only_dual=False)
+        whitened, present = all_rows(point), point.data.present
+        X, y = (
+            whole(buffer, view).astype(spec.dtype)
+            for buffer, view in ((buffers.X, spec.views.X), (buffers.y, spec.views.y))
+        )
+        fitted, residuals = (predict(solution, False, Rows(X, given, None)) for given in (None, y))
+        if present is not None:
+            fitted, residuals = (jnp.where(present, v, jnp.nan) for v in (fitted, residuals))
+        return Kept(whitened, whitened.leverage(), fitted, residuals), describe_columns(point.data)

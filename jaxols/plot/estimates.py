@@ -1,0 +1,158 @@
+"""Pictures of what was estimated: a line, coefficients, and correlations."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from jaxols.boundary.inputs import accept, column_names
+from jaxols.front.diagnose import diagnose
+from jaxols.plot.checks import of_one
+from jaxols.plot.marks import ACCENT, FAINT, INK, literal, new_axes, own_axes, points
+from jaxols.statistics.diagnostics import Diagnostics
+from jaxols.statistics.fit import Fit
+from jaxols.statistics.summary import term_names
+
+_MOST_LABELS, _MOST_PANELS, _MOST_STEPS = 40, 8, 1000
+
+
+def line(x: Any, y: Any, *, level: float = 0.95, ax: Any = None, **options: Any) -> Any:
+    """One predictor's data and fitted line, with the confidence band and the prediction bounds.
+
+    `options` are those of `ols`. With weights there are no prediction bounds, since they depend
+    on the weight.
+    """
+    across, up = (np.asarray(part.values, np.float64) for part in accept({"x": x, "y": y}).values())
+    if up.ndim != 1 or across.shape not in (up.shape, (*up.shape, 1)):
+        raise ValueError(f"x and y must both have shape (n,); got {across.shape} and {up.shape}")
+    checks = diagnose(x, y, **options)
+    used = np.isfinite(of_one(checks, "weighted_residuals")[0])
+    ax, fit, across = ax or new_axes(), checks.fit, across.ravel()[used]
+    points(ax, across, up[used])
+
+    grid = np.linspace(across.min(), across.max(), 200)
+    ax.plot(grid, fit.predict(grid), color=ACCENT, label="Fitted line")
+    band = np.asarray(fit.predict_interval(grid, level, "confidence")).T
+    if np.isfinite(band).any():
+        share = f"{100 * level:g}%"
+        ax.fill_between(grid, *band, color=ACCENT, alpha=0.2, lw=0, label=f"{share} confidence")
+        if options.get("weights") is None:
+            bounds = ax.plot(grid, fit.predict_interval(grid, level), "--", color=FAINT, lw=1)
+            bounds[0].set_label(f"{share} prediction")
+    ax.legend(fontsize="small", loc="upper right" if fit.coef[-1] < 0 else "upper left")
+    ax.set(xlabel=literal((column_names(x) or "x")[0]), ylabel=literal((column_names(y) or "y")[0]))
+    return ax
+
+
+def correlation(checks: Diagnostics, *, ax: Any = None) -> Any:
+    """A heat map of the correlations among the predictors, of what `diagnose` gave."""
+    (matrix,) = of_one(checks, "correlation")
+    if not (k := len(matrix)):
+        raise ValueError("There are no predictors to correlate")
+    ax = ax or new_axes()
+    ax.set_facecolor("0.8")
+    image = ax.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, interpolation="nearest")
+    ax.figure.colorbar(image, ax=ax, label="Correlation")
+    ticks = _label_ticks(checks.names)
+    ax.set_xticks(*ticks, rotation=45, ha="right", rotation_mode="anchor")
+    ax.set_yticks(*ticks)
+    for (i, j), value in np.ndenumerate(matrix) if k <= 12 else ():
+        colour = "white" if abs(value) > 0.6 else "black"
+        ax.text(j, i, f"{value:.2f}", ha="center", va="center", color=colour, size=min(10, 80 / k))
+    ax.set(title="Correlation of the predictors", xlabel="Predictor", ylabel="Predictor")
+    return ax
+
+
+def coefficients(
+    fit: Fit,
+    *,
+    along: Any = None,
+    terms: int | Sequence[int] | None = None,
+    names: Iterable[object] | None = None,
+    level: float = 0.95,
+    ax: Any = None,
+) -> Any:
+    """Coefficients with their confidence intervals.
+
+    One fit has its terms on one axes. A batch has an axes for each term, and returns their array
+    unless `terms` is an integer.
+
+    Args:
+        fit: One regression, or a batch with one axis.
+        along: Each regression's time, number or label. A named column also names the axis.
+        terms: Positions in `coef`. By default all, and at most eight for a batch.
+        names: The names of the columns of `X`.
+    """
+    if not isinstance(fit, Fit):
+        raise TypeError(f"fit must be a Fit, got {type(fit).__name__}")
+    if len(fit.batch_shape) > 1:
+        raise ValueError(f"fit must have at most one batch axis; choose from {fit.batch_shape}")
+    every = term_names(fit, names)
+    chosen = np.atleast_1d(np.arange(len(every))[slice(None) if terms is None else np.array(terms)])
+    labels = [every[j] for j in chosen]
+    coef, bounds = (
+        np.asarray(fit.coef)[..., chosen],
+        np.asarray(fit.conf_int(level))[..., chosen, :],
+    )
+    meaning = f"Estimate and {100 * level:g}% interval"
+    if not fit.batch_shape:
+        return _side_by_side(ax or new_axes(), labels, coef, bounds, meaning)
+
+    if not 0 < len(chosen) <= _MOST_PANELS:
+        raise ValueError(f"Choose 1 to {_MOST_PANELS} of the {len(every)} coefficients with terms=")
+    places = np.arange(len(fit)) if along is None else np.asarray(along)
+    if places.shape != fit.batch_shape:
+        raise ValueError(f"along must have the batch shape {fit.batch_shape}, got {places.shape}")
+    axes = own_axes(ax, (len(chosen), 1), sharex=True, figsize=(8, 1.4 + 1.7 * len(chosen))).ravel()
+    for j, each in enumerate(axes):
+        _along(each, places, coef[:, j], bounds[:, j], joined=along is not None)
+        each.set_ylabel(literal(labels[j]))
+    axes[0].set_title(meaning)
+    axes[-1].set_xlabel(literal((column_names(along) or ["Regression"])[0]))
+    return axes[0] if terms is not None and not np.ndim(terms) else axes
+
+
+def _side_by_side(ax: Any, labels: list[str], coef: Any, bounds: Any, meaning: str) -> Any:
+    places = np.arange(len(coef))
+    ax.axvline(0, color=FAINT, linewidth=0.8, linestyle=":")
+    ax.hlines(places, *bounds.T, color=INK)
+    ax.plot(coef, places, "o", color=INK, markersize=5 if len(coef) <= _MOST_LABELS else 2)
+    ax.set_yticks(*_label_ticks(labels))
+    ax.set(xlabel=meaning, ylabel="Term", ylim=(len(coef) - 0.5, -0.5))
+    return ax
+
+
+def _along(ax: Any, places: np.ndarray, coef: Any, bounds: Any, joined: bool) -> None:
+    is_time = places.dtype.kind == "O" and all(hasattr(place, "year") for place in places[:1])
+    if places.dtype.kind not in "fiuM" and not is_time:
+        ax.set_xticks(*_label_ticks(places), rotation=45, ha="right", rotation_mode="anchor")
+        places, joined = np.arange(len(places)), False
+    elif places.dtype.kind in "iu":
+        ax.locator_params("x", integer=True)
+    order = np.argsort(places, kind="stable")
+    places, coef, (low, high) = places[order], coef[order], bounds[order].T
+
+    if len(places) > _MOST_STEPS:
+        # Each step shows the extremes of its regressions, so that none is hidden.
+        starts = np.linspace(0, len(places), _MOST_STEPS, endpoint=False).astype(int)
+        least, most = (
+            [extreme.reduceat(values, starts) for values in pair]
+            for extreme, pair in ((np.fmin, (low, coef)), (np.fmax, (high, coef)))
+        )
+        ax.fill_between(places[starts], least[0], most[0], color=INK, alpha=0.25, linewidth=0)
+        ax.fill_between(places[starts], least[1], most[1], color=INK, linewidth=1)
+    elif joined:
+        ax.fill_between(places, low, high, color=INK, alpha=0.25, linewidth=0)
+        ax.plot(places, coef, color=INK, marker="." if len(places) <= _MOST_LABELS else "")
+    else:
+        few = len(places) <= 2 * _MOST_LABELS
+        ax.vlines(places, low, high, color=INK, alpha=1 if few else 0.3, linewidth=1)
+        ax.plot(places, coef, "o", color=INK, markersize=4 if few else 1.5)
+    limits = ax.get_ylim()
+    ax.axhline(0, color=FAINT, linewidth=0.8, linestyle=":")
+    ax.set_ylim(limits)
+
+
+def _label_ticks(labels: Any) -> tuple[range, list[str]]:
+    places = range(0, len(labels), len(labels) // _MOST_LABELS + 1)
+    return places, [literal(labels[place]) for place in places]

@@ -1,0 +1,103 @@
+"""What leaving out each row would do, in closed form (Belsley, Kuh and Welsch, 1980)."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxols.core.derivatives.products import finite, matmul, where_finite
+from jaxols.core.solution import Solution
+from jaxols.core.status import FAILED, Note, has
+from jaxols.core.whitened import Whitened
+from jaxols.statistics import scalars
+from jaxols.statistics.covariance import dropped, polar, root
+from jaxols.statistics.sandwich import negligible
+
+
+class Kept(NamedTuple):
+    """What `diagnose` keeps of the rows, which are the last axis."""
+
+    whitened: Whitened
+    leverage: Array
+    fitted: Array
+    residuals: Array
+
+
+def fitted(solution: Solution, rows: Kept) -> Array:
+    return rows.fitted
+
+
+def residuals(solution: Solution, rows: Kept) -> Array:
+    return rows.residuals
+
+
+def weighted_residuals(solution: Solution, rows: Kept) -> Array:
+    scaled = finite(solution.outcome.residual_norm)[..., None] * shares(rows)
+    return jnp.where(_used(solution, rows), scaled, jnp.nan)
+
+
+def shares(rows: Kept) -> Array:
+    """The weighted residuals over the root of RSS, and zero in the rows that are not used."""
+    return rows.whitened.residual * _root_precision(rows)
+
+
+def has_residuals(solution: Solution) -> Array:
+    """Residuals that are only rounding have no pattern to show."""
+    outcome = solution.outcome
+    return outcome.residual_norm > 4 * jnp.finfo(outcome.total_norm.dtype).eps * outcome.total_norm
+
+
+def leverage(solution: Solution, rows: Kept) -> Array:
+    unknown = has(solution.outcome.flags, FAILED | Note.DUAL)[..., None]
+    return jnp.where(unknown, jnp.nan, jnp.minimum(rows.leverage, 1))
+
+
+def standardized(solution: Solution, rows: Kept) -> Array:
+    df, room = scalars.usable_df(jnp, solution)[..., None], _room(rows)
+    defined = _used(solution, rows) & has_residuals(solution)[..., None] & (df > 0)
+    defined &= room > negligible(df.dtype)
+    return jnp.where(defined, shares(rows) * jnp.sqrt(jnp.where(df > 0, df, 1) / room), jnp.nan)
+
+
+def studentized(solution: Solution, rows: Kept) -> Array:
+    def without_the_row(value: Array, df: Array) -> Array:
+        left = jnp.where(df > 1, jnp.maximum(df - value * value, 0), jnp.nan)
+        return value * jnp.sqrt((df - 1) / left)
+
+    df = scalars.usable_df(jnp, solution)[..., None]
+    return where_finite(without_the_row, standardized(solution, rows), df)
+
+
+def cooks_distance(solution: Solution, rows: Kept) -> Array:
+    rank = scalars.rank(jnp, solution).astype(rows.leverage.dtype)[..., None]
+    odds = rows.leverage / _room(rows)
+    return where_finite(lambda r, odds: r * r * odds / rank, standardized(solution, rows), odds)
+
+
+def dffits(solution: Solution, rows: Kept) -> Array:
+    odds = rows.leverage / _room(rows)
+    root_odds = jnp.where(odds > 0, jnp.sqrt(jnp.where(odds > 0, odds, 1)), 0)
+    return where_finite(jnp.multiply, studentized(solution, rows), root_odds)
+
+
+def dfbetas(solution: Solution, rows: Kept) -> Array:
+    _, unit = polar(finite(root(solution.design)))
+    pull = _root_precision(rows) / jnp.sqrt(_room(rows))
+    moves = matmul(rows.whitened.q.mT, unit.mT) * pull[..., None]
+    moves = where_finite(jnp.multiply, studentized(solution, rows)[..., None], moves)
+    return jnp.where(dropped(solution.design)[..., None, :], jnp.nan, moves)
+
+
+def _used(solution: Solution, rows: Kept) -> Array:
+    return rows.whitened.used & ~has(solution.outcome.flags, FAILED)[..., None]
+
+
+def _root_precision(rows: Kept) -> Array:
+    whitened = rows.whitened
+    precision = whitened.per_copy(whitened.weigh(jnp.ones_like(rows.leverage)))
+    return jnp.where(whitened.used, jnp.sqrt(jnp.where(whitened.used, precision, 1)), 0)
+
+
+def _room(rows: Kept) -> Array:
+    """1 - h, kept from zero."""
+    return jnp.maximum(1 - rows.leverage, negligible(rows.leverage.dtype))

@@ -1,0 +1,126 @@
+"""What the pictures hold."""
+
+import subprocess
+import sys
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import pyplot
+from numpy.testing import assert_allclose
+from scipy import stats
+
+from jaxols import diagnose, ols, plot
+from tests.support import B, K, N, regressions
+
+matplotlib.use("agg")
+
+
+@pytest.fixture(autouse=True)
+def _every_figure_can_be_drawn():
+    yield
+    for number in pyplot.get_fignums():
+        pyplot.figure(number).canvas.draw()
+    pyplot.close("all")
+
+
+@pytest.fixture
+def checks(rng):
+    X, y = regressions(rng, ())
+    X[7], y[7] = 4, -9
+    return diagnose(pd.DataFrame(X, columns=["$a_{", r"$\bad$", "<b>"]), y)
+
+
+def dots(ax):
+    return np.asarray(ax.collections[0].get_offsets()).T
+
+
+def test_the_four_panels(checks):
+    axes = plot.panels(checks).ravel()
+    assert all(ax.get_xlabel() and ax.get_ylabel() and ax.get_title() for ax in axes)
+    assert all("7" in [text.get_text() for text in ax.texts] for ax in axes)
+    assert_allclose(dots(axes[0]), [checks.fitted, checks.residuals])
+    normal = stats.norm.ppf((np.arange(N) + 0.5) / N)
+    assert_allclose(dots(axes[1]), [normal, np.sort(checks.standardized)], atol=1e-12)
+    assert_allclose(dots(axes[2])[1] ** 2, np.abs(checks.standardized))
+    assert_allclose(dots(axes[3]), [checks.leverage, checks.standardized])
+    contour = next(line for line in axes[3].lines if line.get_label() == "Cook's distance 0.5")
+    h, r = contour.get_xydata()[:100].T
+    assert_allclose(r**2 * h / (1 - h) / (K + 1), 0.5)
+
+
+def test_given_axes_are_drawn_on_and_returned(checks):
+    for draw in plot.residuals, plot.qq, plot.scale_location, plot.leverage, plot.histogram:
+        _, ax = pyplot.subplots()
+        assert draw(checks, ax=ax) is ax
+        assert ax.has_data()
+    assert len(pyplot.get_fignums()) == 5
+    assert sum(bar.get_height() * bar.get_width() for bar in ax.patches) == pytest.approx(1)
+
+
+def test_names_are_not_read_as_mathematics(checks):
+    ax = plot.correlation(checks)
+    assert_allclose(ax.images[0].get_array(), checks.correlation)
+    assert ax.get_yticklabels()[1].get_text() == r"\$\bad\$"
+    ax = plot.coefficients(checks.fit, names=checks.names)
+    assert_allclose(np.array(ax.collections[0].get_segments())[..., 0], checks.fit.conf_int())
+
+
+def test_a_line_leaves_out_the_rows_that_the_fit_did():
+    x = pd.Series([0, 1, 9, 2, 3, 4], name="$x^{$")
+    ax = plot.line(x, [2, 3, np.nan, 7, 8, 10], missing="drop", level=0.9)
+    assert_allclose(dots(ax), [np.arange(5), [2, 3, 7, 8, 10]])
+    grid, fitted = ax.lines[0].get_xydata().T
+    assert_allclose(fitted, 1.8 + 2.1 * grid)
+    band = ax.collections[1].get_paths()[0].vertices
+    assert band[:, 1].min() == pytest.approx(1.8 - stats.t.isf(0.05, 3) * 0.6164414003)
+
+
+def test_coefficients_across_a_batch_and_along_time(rng):
+    fit = ols(*regressions(rng))
+    axes = plot.coefficients(fit, along=list("abcde$"))
+    assert [ax.get_ylabel() for ax in axes] == ["Intercept", "x1", "x2", "x3"]
+    assert_allclose(np.array(axes[2].collections[0].get_segments())[..., 1], fit.conf_int()[:, 2])
+    days = pd.Series(pd.date_range("2020", periods=B, tz="UTC")[::-1], name="day")
+    ax = plot.coefficients(fit, along=days, terms=1)
+    assert ax.get_xlabel() == "day"
+    assert_allclose(ax.lines[0].get_ydata(), fit.coef[::-1, 1])
+
+    ax = plot.coefficients(fit[np.where(np.arange(20_000) == 777, 1, 0)], terms=1)
+    shown = ax.collections[1].get_paths()[0].vertices[:, 1]
+    assert len(shown) < 3000
+    assert_allclose(np.unique(shown), np.sort(fit.coef[:2, 1]))
+
+
+def test_many_points_become_a_density_that_keeps_the_outlier(rng):
+    X, y = regressions(rng, (), 30_011, 2)
+    y[123] = 40
+    checks = diagnose(X, y)
+    cells = plot.residuals(checks).collections[0]
+    assert cells.get_array().sum() == len(y)
+    assert len(cells.get_array()) < 4000
+    _, shown = dots(plot.qq(checks))
+    assert len(shown) < 4000
+    assert shown.max() == checks.standardized[123]
+
+
+def test_bad_arguments(rng):
+    X, y = regressions(rng)
+    with pytest.raises(ValueError, match=r"checks\[i\]"):
+        plot.panels(diagnose(X, y))
+    with pytest.raises(TypeError, match="diagnose"):
+        plot.qq(ols(X, y))
+    with pytest.raises(ValueError, match="NON_FINITE"):
+        plot.qq(diagnose(X, y * np.nan)[0])
+    with pytest.raises(ValueError, match=r"\(n,\)"):
+        plot.line(X[0], y[0])
+    with pytest.raises(ValueError, match="along"):
+        plot.coefficients(ols(X, y), along=[1, 2])
+    assert not pyplot.get_fignums()
+
+
+def test_without_matplotlib_it_says_how_to_install_it():
+    code = "import sys, jaxols; sys.modules['matplotlib'] = None; jaxols.plot.marks.new_axes()"
+    finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert 'pip install ".[plot]"' in finished.stderr
