@@ -1,20 +1,30 @@
 """The snippets of the README and the manual give what they show."""
 
 import doctest
+import re
 from pathlib import Path
 
 import pytest
+from matplotlib import pyplot
 
 ROOT = Path(__file__).parents[1]
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    if ">>>" in page.read_text("utf-8")
-]
+ALL_PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]
+PAGES = [page for page in ALL_PAGES if ">>>" in page.read_text("utf-8")]
+pyplot.switch_backend("agg")
 
 
 @pytest.mark.parametrize("page", sorted(PAGES), ids=lambda page: page.name)
 def test_snippets(page):
-    result = doctest.testfile(str(page), module_relative=False, encoding="utf-8")
+    blocks = re.findall(r"```pycon\n(.*?)```", page.read_text("utf-8"), re.DOTALL)
+    text = "\n".join(block.replace("\n\n", "\n<BLANKLINE>\n") for block in blocks)
+    examples = doctest.DocTestParser().get_doctest(text, {}, page.name, str(page), 0)
+    result = doctest.DocTestRunner().run(examples)
+    pyplot.close("all")
     assert result.attempted > 0
     assert result.failed == 0
+
+
+@pytest.mark.parametrize("page", sorted(ALL_PAGES), ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []

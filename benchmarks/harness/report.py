@@ -15,7 +15,7 @@ LEGEND = (
     "Times are medians. 'vs' is how many times faster jaxols is; 'over' is how many times slower.\n"
     "Targets are in brackets. '~' marks a peer timed on part of the batch and scaled up."
 )
-_PACKAGES = ("jaxols", "jax", "jaxlib", "numpy", "scipy", "lineax", "torch", "cupy")
+_PACKAGES = ("jaxols", "jax", "jaxlib", "numpy", "scipy", "lineax", "statsmodels", "torch", "cupy")
 
 
 class Figure(NamedTuple):

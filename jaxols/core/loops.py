@@ -147,6 +147,18 @@ def materialise(array: Array, row_major: bool = True) -> Array:
     return through_loop(array.ravel()).reshape(array.shape) if row_major else array
 
 
+@jax.custom_jvp
+def written_out(array: Array) -> Array:
+    """`materialise`, for code that JAX differentiates and that has no plan for its device."""
+    with forms_for(cpu=True):
+        return lax.platform_dependent(
+            array, cpu=lambda array: materialise(array, False), default=lambda array: array
+        )
+
+
+written_out.defjvp(lambda primals, tangents: (written_out(*primals), *tangents))
+
+
 def together(arrays: Sequence[Array]) -> list[Array]:
     """Write out arrays of one shape in a single loop, so that they share their reads.
 

@@ -6,7 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxols.core.loops import CHAIN, LANES, ceil_div, materialise, sums, take, together, total
+from jaxols.core.lanes import RUN, lane_products, places
+from jaxols.core.loops import CHAIN, LANES, materialise, sums, take, total
 from jaxols.core.problem import Problem
 from jaxols.core.rows import Cut, Frame, Tile, sweep
 
@@ -57,42 +58,19 @@ def _fused(problem: Problem, items: Array, frame: Frame) -> tuple[Array, Array, 
 
 
 def _lanes(problem: Problem, items: Array, frame: Frame) -> tuple[Array, Array, int]:
-    """Transpose runs of rows in cache, so that a vector holds one column of `LANES` rows.
-
-    Columns are multiplied two by two, which halves the loads, and only below the diagonal.
-    """
+    """Transpose runs of rows in cache, and multiply them as vectors."""
     p = problem.spec.p
-    couples = ceil_div(p + 1, 2)
-    left, right = np.tril_indices(couples)
 
     def products(tile: Tile, frame: Frame) -> Array:
-        segments, pieces, length = tile.row.shape
-        blocks = [b.swapaxes(2, 3) for b in tile.columns(frame, problem.options.intercept)]
-        blocks += blocks[-1:] * (2 * couples - p - 1)
-        starts = np.cumsum([0] + [block.shape[2] for block in blocks])
-        halves = [
-            jnp.concatenate(
-                [b[:, :, (a - s) % 2 :: 2] for b, s in zip(blocks, starts, strict=False)], 2
-            )
-            for a in (0, 1)
-        ]
-        runs = [half.reshape(-1, length // LANES, LANES) for half in together(halves)]
-        # Indexing the leading axis alone keeps XLA from choosing another layout for the gather.
-        base = couples * np.arange(segments * pieces, dtype=np.int32)[:, None]
-        u, v = ([take(run, (base + side).ravel()) for run in runs] for side in (left, right))
-        parts = sums([a * b for a in u for b in v], 1)
-        parts = sums([part.reshape(segments, pieces, -1) for part in parts], 1)
-        parts = sums([part.reshape(segments, -1, LANES) for part in parts], 2)
-        return jnp.concatenate(parts, 1)
+        return lane_products(
+            [b.swapaxes(2, 3) for b in tile.columns(frame, problem.options.intercept)]
+        )
 
-    cut = Cut.of(problem.spec.n, CHAIN * LANES, CHAIN, LANES)
-    per_row = 2 * couples + 4 * len(left) * LANES / cut.length
+    cut = Cut.of(problem.spec.n, RUN, CHAIN, LANES)
+    place = places(p + 1)
+    per_row = p + 2 + (place.max() + 1) * LANES / cut.length
     packed = total(sweep(problem, items, cut, per_row, products, frame), 1).T
-    place = np.zeros((2 * couples, 2 * couples), np.int32)
-    for number, (a, b) in enumerate(np.ndindex(2, 2)):
-        i, j = 2 * left + a, 2 * right + b
-        place[i, j] = place[j, i] = number * len(left) + np.arange(len(left))
-    return take(packed, place[: p + 1, :p]), packed[place[p, p]][None], 2 * CHAIN
+    return take(packed, place[:, :p]), packed[place[p, p]][None], 2 * CHAIN
 
 
 def _matmul(problem: Problem, items: Array, frame: Frame) -> tuple[Array, Array, int]:

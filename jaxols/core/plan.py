@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Literal
 
+from jaxols.core.lanes import MOST_COLUMNS
+
 Kernel = Literal["fused", "lanes", "matmul"]
 
 _MB = 1 << 20
@@ -32,7 +34,7 @@ class Plan:
         # Scalar code beats transposing only when it is short, and selects no rows.
         if rows <= 64 and columns <= 5 and not selective:
             return "fused"
-        return "lanes" if columns <= 130 else "matmul"
+        return "lanes" if columns <= MOST_COLUMNS else "matmul"
 
 
 # Only the CPU's rows come from measurements. "core" is for a program that has one core to itself.

@@ -10,16 +10,18 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import numpy as np
 
-from jaxols.boundary.strided import Buffer, View, aligned_empty
+from jaxols.boundary.strided import Buffer, Shape, View, aligned_empty
 from jaxols.boundary.transfer import host, numpy_scope
 from jaxols.core.loops import ceil_div
 from jaxols.core.problem import Operands, Spec
 from jaxols.core.solution import Solution
+
+T = TypeVar("T")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # Less work than this does not pay for a thread.
@@ -34,6 +36,16 @@ class Shares(NamedTuple):
     axis: int
     width: int
     starts: list[int]
+
+    @staticmethod
+    def of(axis: int, length: int, count: int) -> "Shares":
+        width = ceil_div(length, count)
+        return Shares(axis, width, [min(at, length - width) for at in range(0, length, width)])
+
+    def index(self, array: np.ndarray, start: int) -> tuple[slice, ...]:
+        """One share of an array, or all of it if the shares have it in common."""
+        along = slice(start, start + self.width) if array.shape[self.axis] > 1 else slice(None)
+        return (*[slice(None)] * self.axis, along)
 
 
 def is_small(spec: Spec) -> bool:
@@ -52,8 +64,7 @@ def share_out(spec: Spec) -> Shares | None:
         return None
     results = designs * spec.p * min(spec.n, spec.p) // 2 + outcomes * (2 * spec.p + 4)
     results += outcomes * spec.p**2 if spec.then else 0
-    width = ceil_div(length, workers * ceil_div(results, workers * _MOST_RESULTS))
-    return Shares(axis, width, [min(start, length - width) for start in range(0, length, width)])
+    return Shares.of(axis, length, workers * ceil_div(results, workers * _MOST_RESULTS))
 
 
 def solve_shares(
@@ -63,38 +74,50 @@ def solve_shares(
     shares: Shares,
 ) -> Solution:
     """`solve` each share on a thread, and join the solutions in NumPy arrays."""
-    axis, width, starts = shares
+    axis, width, _ = shares
     views = jax.tree.map(lambda view: _narrow(view, axis, width), spec.views)
     part = dataclasses.replace(spec, views=views)
     placed = jax.tree.map(lambda _, buffer: _place(buffer), spec.views, buffers)
-    joined: list[Solution] = []
-    allocating = threading.Lock()
 
-    def run(start: int) -> None:
+    def solve_share(start: int) -> Solution:
         moved = jax.tree.map(
             lambda view, buffer: _advance(buffer, start * view.strides[axis]), spec.views, placed
         )
+        return solve(part, moved)
+
+    def shapes(share: Solution) -> list[Shape]:
+        return [
+            batch + leaf.shape[len(batch) :]
+            for batch, part in zip((spec.design_shape, spec.batch_shape), share, strict=True)
+            for leaf in jax.tree.leaves(part)
+        ]
+
+    return run_shares(solve_share, shares, shapes)
+
+
+def run_shares(
+    function: Callable[[int], T], shares: Shares, shapes: Callable[[T], list[Shape]]
+) -> T:
+    """`function` of each start, on threads. Its leaves are joined in NumPy arrays of `shapes`."""
+    joined: list[T] = []
+    allocating = threading.Lock()
+
+    def run(start: int) -> None:
         with numpy_scope():
-            solution = solve(part, moved)
+            result = function(start)
+        leaves = jax.tree.leaves(result)
         with allocating:
             if not joined:
-                joined.append(_allocate(spec, solution))
-        for whole, leaf in zip(jax.tree.leaves(joined), jax.tree.leaves(solution), strict=True):
-            at = slice(start, start + width) if whole.shape[axis] > 1 else slice(None)
-            whole[(slice(None),) * axis + (at,)] = leaf
+                wanted = zip(shapes(result), (leaf.dtype for leaf in leaves), strict=True)
+                joined.append(
+                    jax.tree.unflatten(jax.tree.structure(result), aligned_empty([*wanted]))
+                )
+        for whole, leaf in zip(jax.tree.leaves(joined), leaves, strict=True):
+            whole[shares.index(whole, start)] = leaf
 
     with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(run, starts))
+        list(pool.map(run, shares.starts))
     return joined[0]
-
-
-def _allocate(spec: Spec, share: Solution) -> Solution:
-    wanted = [
-        (batch + leaf.shape[len(batch) :], leaf.dtype)
-        for batch, part in zip((spec.design_shape, spec.batch_shape), share, strict=True)
-        for leaf in jax.tree.leaves(part)
-    ]
-    return jax.tree.unflatten(jax.tree.structure(share), aligned_empty(wanted))
 
 
 def _place(buffer: Buffer) -> Buffer:

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxols.core.derivatives.products import matmul
-from jaxols.core.loops import FOR_CPU, materialise, total
+from jaxols.core.lanes import MOST_COLUMNS, RUN, lane_products, places
+from jaxols.core.loops import FOR_CPU, LANES, ceil_div, materialise, take, total
 
 # Up to this many columns a fused loop beats the CPU's matrix product, which pays for each matrix.
 _FUSED = 20
@@ -69,7 +70,16 @@ def gram(columns: Array, factor: Array | None = None) -> Array:
         products = materialise(rows[..., None] * rows[..., None, :])
         squares = materialise(jnp.square(factor))
         return jnp.einsum("...n,...nab->...ab", squares, products, precision="highest")
-    scaled = materialise(columns if factor is None else columns * materialise(factor)[..., None, :])
-    if FOR_CPU.get() and scaled.shape[-2] <= _FUSED:
+    scaled = columns if factor is None else columns * materialise(factor)[..., None, :]
+    *batch, p, n = scaled.shape
+    if not FOR_CPU.get() or not scaled.size or p > MOST_COLUMNS:
+        scaled = materialise(scaled)
+        return matmul(scaled, materialise(scaled.mT))
+    if n < 2 * LANES:
+        scaled = materialise(scaled)
         return total(scaled[..., None, :] * scaled[..., None, :, :], -1)
-    return matmul(scaled, materialise(scaled.mT))
+    pieces = ceil_div(n, RUN)
+    length = LANES * ceil_div(n, pieces * LANES)
+    scaled = jnp.pad(scaled.reshape(-1, p, n), ((0, 0), (0, 0), (0, pieces * length - n)))
+    packed = lane_products([scaled.reshape(-1, p, pieces, length).swapaxes(1, 2)])
+    return take(packed.T, places(p).ravel()).T.reshape(*batch, p, p)

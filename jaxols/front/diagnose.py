@@ -1,5 +1,6 @@
 """`diagnose`."""
 
+from collections.abc import Iterable
 from functools import partial
 from typing import Any
 
@@ -37,10 +38,12 @@ def diagnose(
     ridge: Any = 0.0,
     method: Method = "auto",
     cov: Covariance = "classical",
+    names: Iterable[object] | None = None,
 ) -> Diagnostics:
     """Fit as `ols` does, and keep what residuals, influence and collinearity are read from.
 
-    No regression is refitted, and no n x n matrix is formed. The fit itself is `.fit`.
+    No regression is refitted, and no n x n matrix is formed. The fit itself is `.fit`. `names`
+    labels the columns of `X` in plots; a table has its own.
 
     Example:
         >>> checks = diagnose([0, 1, 2, 3, 4], [2, 3, 7, 8, 10])
@@ -55,7 +58,9 @@ def diagnose(
         (rows, columns), _ = call.run(
             lambda spec, buffers: _keep(spec.first, buffers._replace(codes=None), solution)
         )
-    return Diagnostics(fit, rows, columns, names_of_columns(fit, column_names(X)))
+    return Diagnostics(
+        fit, rows, columns, names_of_columns(fit, column_names(X) if names is None else names)
+    )
 
 
 @partial(jax.jit, static_argnums=0)

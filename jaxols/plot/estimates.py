@@ -8,12 +8,22 @@ import numpy as np
 from jaxols.boundary.inputs import accept, column_names
 from jaxols.front.diagnose import diagnose
 from jaxols.plot.checks import of_one
-from jaxols.plot.marks import ACCENT, FAINT, INK, literal, new_axes, own_axes, points
+from jaxols.plot.marks import (
+    ACCENT,
+    FAINT,
+    INK,
+    MOST_LABELS,
+    label_ticks,
+    literal,
+    new_axes,
+    own_axes,
+    points,
+)
 from jaxols.statistics.diagnostics import Diagnostics
 from jaxols.statistics.fit import Fit
 from jaxols.statistics.summary import term_names
 
-_MOST_LABELS, _MOST_PANELS, _MOST_STEPS = 40, 8, 1000
+_MOST_PANELS, _MOST_STEPS = 8, 1000
 
 
 def line(x: Any, y: Any, *, level: float = 0.95, ax: Any = None, **options: Any) -> Any:
@@ -37,7 +47,7 @@ def line(x: Any, y: Any, *, level: float = 0.95, ax: Any = None, **options: Any)
         share = f"{100 * level:g}%"
         ax.fill_between(grid, *band, color=ACCENT, alpha=0.2, lw=0, label=f"{share} confidence")
         if options.get("weights") is None:
-            bounds = ax.plot(grid, fit.predict_interval(grid, level), "--", color=FAINT, lw=1)
+            bounds = ax.plot(grid, fit.predict_interval(grid, level), "--", color=ACCENT, lw=1)
             bounds[0].set_label(f"{share} prediction")
     ax.legend(fontsize="small", loc="upper right" if fit.coef[-1] < 0 else "upper left")
     ax.set(xlabel=literal((column_names(x) or "x")[0]), ylabel=literal((column_names(y) or "y")[0]))
@@ -53,9 +63,8 @@ def correlation(checks: Diagnostics, *, ax: Any = None) -> Any:
     ax.set_facecolor("0.8")
     image = ax.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1, interpolation="nearest")
     ax.figure.colorbar(image, ax=ax, label="Correlation")
-    ticks = _label_ticks(checks.names)
-    ax.set_xticks(*ticks, rotation=45, ha="right", rotation_mode="anchor")
-    ax.set_yticks(*ticks)
+    label_ticks(ax.xaxis, checks.names)
+    label_ticks(ax.yaxis, checks.names)
     for (i, j), value in np.ndenumerate(matrix) if k <= 12 else ():
         colour = "white" if abs(value) > 0.6 else "black"
         ax.text(j, i, f"{value:.2f}", ha="center", va="center", color=colour, size=min(10, 80 / k))
@@ -116,8 +125,8 @@ def _side_by_side(ax: Any, labels: list[str], coef: Any, bounds: Any, meaning: s
     places = np.arange(len(coef))
     ax.axvline(0, color=FAINT, linewidth=0.8, linestyle=":")
     ax.hlines(places, *bounds.T, color=INK)
-    ax.plot(coef, places, "o", color=INK, markersize=5 if len(coef) <= _MOST_LABELS else 2)
-    ax.set_yticks(*_label_ticks(labels))
+    ax.plot(coef, places, "o", color=INK, markersize=5 if len(coef) <= MOST_LABELS else 2)
+    label_ticks(ax.yaxis, labels)
     ax.set(xlabel=meaning, ylabel="Term", ylim=(len(coef) - 0.5, -0.5))
     return ax
 
@@ -125,10 +134,12 @@ def _side_by_side(ax: Any, labels: list[str], coef: Any, bounds: Any, meaning: s
 def _along(ax: Any, places: np.ndarray, coef: Any, bounds: Any, joined: bool) -> None:
     is_time = places.dtype.kind == "O" and all(hasattr(place, "year") for place in places[:1])
     if places.dtype.kind not in "fiuM" and not is_time:
-        ax.set_xticks(*_label_ticks(places), rotation=45, ha="right", rotation_mode="anchor")
+        label_ticks(ax.xaxis, places)
         places, joined = np.arange(len(places)), False
     elif places.dtype.kind in "iu":
         ax.locator_params("x", integer=True)
+    elif places.dtype.kind != "f":
+        ax.tick_params("x", labelrotation=30)
     order = np.argsort(places, kind="stable")
     places, coef, (low, high) = places[order], coef[order], bounds[order].T
 
@@ -143,16 +154,11 @@ def _along(ax: Any, places: np.ndarray, coef: Any, bounds: Any, joined: bool) ->
         ax.fill_between(places[starts], least[1], most[1], color=INK, linewidth=1)
     elif joined:
         ax.fill_between(places, low, high, color=INK, alpha=0.25, linewidth=0)
-        ax.plot(places, coef, color=INK, marker="." if len(places) <= _MOST_LABELS else "")
+        ax.plot(places, coef, color=INK, marker="." if len(places) <= MOST_LABELS else "")
     else:
-        few = len(places) <= 2 * _MOST_LABELS
+        few = len(places) <= 2 * MOST_LABELS
         ax.vlines(places, low, high, color=INK, alpha=1 if few else 0.3, linewidth=1)
         ax.plot(places, coef, "o", color=INK, markersize=4 if few else 1.5)
     limits = ax.get_ylim()
     ax.axhline(0, color=FAINT, linewidth=0.8, linestyle=":")
     ax.set_ylim(limits)
-
-
-def _label_ticks(labels: Any) -> tuple[range, list[str]]:
-    places = range(0, len(labels), len(labels) // _MOST_LABELS + 1)
-    return places, [literal(labels[place]) for place in places]

@@ -7,7 +7,7 @@ import numpy as np
 from jaxols.statistics.report import printable
 
 INK, ACCENT, FAINT = "#1f5f99", "#d1495b", "0.45"
-MOST_POINTS = 4000
+MOST_POINTS, MOST_LABELS = 4000, 36
 
 
 def new_axes(shape: tuple[int, int] = (1, 1), **options: Any) -> Any:
@@ -31,6 +31,16 @@ def own_axes(ax: Any, shape: tuple[int, int], **options: Any) -> np.ndarray:
 def literal(name: object) -> str:
     """Text that Matplotlib shows as it is, and does not read as mathematics."""
     return printable(name).replace("$", r"\$")
+
+
+def label_ticks(axis: Any, labels: Any) -> None:
+    """Name the places 0, 1, 2 and so on: all of them, or as many as can be read."""
+    places = range(0, len(labels), (len(labels) - 1) // MOST_LABELS + 1 or 1)
+    style: dict[str, Any] = {"size": min(10, 240 / max(len(places), 1))}
+    if axis.axis_name == "x":
+        style |= {"rotation": 45 if len(places) <= 16 else 90, "rotation_mode": "anchor"}
+        style |= {"ha": "right", "va": "center"}
+    axis.set_ticks(places, [literal(labels[place]) for place in places], **style)
 
 
 def points(ax: Any, x: np.ndarray, y: np.ndarray) -> None:

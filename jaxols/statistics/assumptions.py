@@ -4,6 +4,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxols.core.derivatives.products import contract, matmul, times, where_finite
+from jaxols.core.loops import forms_for
 from jaxols.core.solution import Solution
 from jaxols.core.status import Note, has
 from jaxols.statistics.distributions import log_chi2_tail
@@ -50,7 +51,8 @@ def breusch_pagan(solution: Solution, rows: Kept) -> Significance:
 
     weighted = q * share[..., None, :]
     cross = times(weighted, squares)
-    slopes, null = solve_semidefinite(matmul(weighted, q.mT), cross, floor)
+    with forms_for(cpu=False):
+        slopes, null = solve_semidefinite(matmul(weighted, q.mT), cross, floor)
     df = (null == 0).all(-1).sum(-1, dtype=solution.design.nobs.dtype)
     spread = contract(share, squares * squares)
     defined = (df > 0) & (spread > floor**2) & ~has(solution.outcome.flags, Note.DUAL)

@@ -1,12 +1,16 @@
 """The covariance of the coefficients, and the standard error of any combination of them."""
 
+import operator
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from jaxols.core.derivatives.products import finite, matmul
-from jaxols.core.floats import norm
+from jaxols.core.derivatives.products import finite, inner, matmul
+from jaxols.core.floats import reciprocal_power_of_two
+from jaxols.core.loops import largest
 from jaxols.core.solution import Design, Solution, whitener
 from jaxols.statistics.sandwich import negligible
 from jaxols.statistics.scalars import df_test, guarded, sigma
@@ -44,7 +48,8 @@ def standard_error(solution: Solution, direction: Array) -> Array:
         middle = finite(robust.middle)
         variance = _form(middle, unit)
         # Only a two-way variance can be negative by more than rounding.
-        defined &= variance >= -64 * np.finfo(unit.dtype).eps * jnp.abs(middle).sum((-2, -1))
+        size = largest(largest(jnp.abs(lax.stop_gradient(middle)), -1), -1) * unit.shape[-1]
+        defined &= variance >= -64 * np.finfo(unit.dtype).eps * size
         if robust.blind is not None:
             defined &= _form(robust.blind, unit) <= negligible(unit.dtype)
         errors *= jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
@@ -61,7 +66,7 @@ def root(design: Design) -> Array:
     matrix = whitener(design)
     if design.centre is None:
         return matrix
-    first = -((design.centre[0] + design.centre[1])[..., None] * matrix).sum(-2)
+    first = -inner(matrix.mT, (design.centre[0] + design.centre[1])[..., None, :])
     first = jnp.concatenate([1 / design.root_weight[..., None], first], -1)
     rest = jnp.pad(matrix, [(0, 0)] * (matrix.ndim - 1) + [(1, 0)])
     return jnp.concatenate([first[..., None, :], rest], -2)
@@ -75,12 +80,17 @@ def dropped(design: Design) -> Array:
 
 def polar(vectors: Array) -> tuple[Array, Array]:
     """The norms along the last axis, and the unit vectors. At zero both stay zero."""
-    if not vectors.shape[-1]:
-        return vectors.sum(-1), vectors
-    zero = (vectors == 0).all(-1)
-    size = norm(jnp.where(zero[..., None], 1, vectors), -1)
-    return jnp.where(zero, 0, size), jnp.where(zero[..., None], 0, vectors / size[..., None])
+    scale = reciprocal_power_of_two(largest(jnp.abs(lax.stop_gradient(vectors)), -1))
+    vectors *= scale[..., None]
+    square = inner(vectors, vectors)
+    size = jnp.sqrt(jnp.where(square == 0, 1, square))
+    return jnp.where(square == 0, 0, size / scale), vectors / size[..., None]
 
 
 def _form(matrix: Array, vector: Array) -> Array:
-    return (jnp.einsum("...a,...ab->...b", vector, matrix, precision="highest") * vector).sum(-1)
+    p = vector.shape[-1]
+    if not 0 < p <= 10:
+        return inner(jnp.einsum("...a,...ab->...b", vector, matrix, precision="highest"), vector)
+    return inner(
+        reduce(operator.add, (matrix[..., a, :] * vector[..., a, None] for a in range(p))), vector
+    )

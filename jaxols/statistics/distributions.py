@@ -15,7 +15,7 @@ from numpy.polynomial import chebyshev
 
 from jaxols.core.derivatives.products import moving_where
 from jaxols.core.floats import reciprocal_power_of_two
-from jaxols.core.loops import take
+from jaxols.core.loops import take, written_out
 
 _SERIES_TERMS = 16
 # The Taylor coefficients of (sinh(s / 2) / (s / 2)) ** -0.5, in s².
@@ -40,8 +40,10 @@ class _Tail(NamedTuple):
 
 def log_t_tail(t: Array, df: Array) -> Array:
     """The logarithm of P(|T| > |t|)."""
-    ratio = jnp.abs(t) * lax.rsqrt(df)
-    return _at_the_ends(ratio, _tail(*_stand_ins(ratio, df)).log)
+    # Flat arrays vectorise, where a short last axis does not.
+    ratio, df = jnp.broadcast_arrays(jnp.abs(t) * lax.rsqrt(df), df)
+    flat = (written_out(part.ravel()) for part in _stand_ins(ratio, df))
+    return _at_the_ends(ratio, written_out(_tail(*flat).log).reshape(ratio.shape))
 
 
 def log_f_tail(f: Array, df1: Array, df2: Array, most: int) -> Array:
@@ -113,10 +115,14 @@ def _tail(ratio: Array, df: Array) -> _Tail:
     s = jnp.where(far, 2, 1) * jnp.log1p(jnp.where(far, ratio, near * near))
 
     a = df / 2
-    series, density = jnp.zeros_like(x), 1 / (a + _SERIES_TERMS)
+    # Each coefficient is the next one times (a + j + 1) / (a + j + 1/2). One division does for all.
+    unit = 1 / (a + _SERIES_TERMS)
+    series, above, below = jnp.zeros_like(x), unit, jnp.ones_like(a)
     for j in reversed(range(_SERIES_TERMS)):
-        density += density * 0.5 / (a + (j + 0.5))
-        series = density + x * series
+        divisor = (a + (j + 0.5)) * unit
+        above, below = above * ((a + (j + 1)) * unit), below * divisor
+        series = above + x * series * divisor
+    series, density = series / below, above / below
 
     rate = a + (_SERIES_TERMS - 0.25)
     root = jnp.where(s > 1e-20, jnp.sqrt(jnp.maximum(s, 1e-20)), near)

@@ -1,20 +1,34 @@
 """Computing a statistic when it is read, in the library of the arrays that it is read from."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from types import ModuleType
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxols.boundary.inputs import Values, accept
-from jaxols.boundary.options import check_broadcast
-from jaxols.boundary.transfer import any_jax, fresh, numpy_scope, own_transfers, standard_promotion
-from jaxols.core.loops import forms_for
+from jaxols.boundary.inputs import Values
+from jaxols.boundary.transfer import (
+    any_jax,
+    any_traced,
+    eager_scope,
+    fresh,
+    numpy_scope,
+    on_one_cpu,
+    own_transfers,
+    placed_like,
+    standard_promotion,
+)
+from jaxols.core.loops import ceil_div
 from jaxols.core.solution import Solution
+from jaxols.core.threads import Shares, run_shares
 from jaxols.statistics.scalars import guarded
+
+_SHARE = 1 << 18
 
 
 def read(statistic: Callable[..., Any], *arguments: Any) -> Any:
@@ -26,6 +40,28 @@ def read(statistic: Callable[..., Any], *arguments: Any) -> Any:
         return jax.tree.map(lambda leaf: np.array(leaf)[()], _read(statistic, *fresh(arguments)))
 
 
+def read_each(statistic: Callable[..., Array], solution: Solution, *shared: Any) -> Values:
+    """`read`, for an array with the batch axes first.
+
+    On the CPU a large batch is read in shares, which keeps its temporaries in cache.
+    """
+    batch, leaves = jnp.shape(solution.outcome.flags), jax.tree.leaves((solution, shared))
+    work = math.prod(batch) * (solution.outcome.coef.shape[-1] + 2) ** 2
+    if not batch or work < 2 * _SHARE or any_traced(leaves) or not on_one_cpu(leaves):
+        return read(statistic, solution, *shared)
+    axis = int(np.argmax(batch))
+    shares = Shares.of(axis, batch[axis], ceil_div(work, _SHARE))
+    on_host, shared = jax.tree.map(np.asarray, (solution, shared))
+
+    def read_share(start: int) -> list[Array]:
+        part = jax.tree.map(lambda leaf: leaf[shares.index(leaf, start)], on_host)
+        return [_read(statistic, part, *fresh(shared))]
+
+    (joined,) = run_shares(read_share, shares, lambda part: [batch + part[0].shape[len(batch) :]])
+    with eager_scope():
+        return placed_like(leaves, joined) if any_jax(leaves) else joined
+
+
 def read_scalar(statistic: Callable[[ModuleType, Solution], Array], solution: Solution) -> Values:
     if not isinstance(solution.outcome.coef, np.ndarray):
         return _read_scalar(statistic, solution)
@@ -35,7 +71,7 @@ def read_scalar(statistic: Callable[[ModuleType, Solution], Array], solution: So
 
 @partial(jax.jit, static_argnums=0)
 def _read(statistic: Callable[..., Any], *arguments: Any) -> Any:
-    with standard_promotion(), forms_for(cpu=False):
+    with standard_promotion():
         return statistic(*arguments)
 
 
@@ -43,27 +79,3 @@ def _read(statistic: Callable[..., Any], *arguments: Any) -> Any:
 def _read_scalar(statistic: Callable[[ModuleType, Solution], Array], solution: Solution) -> Array:
     with standard_promotion():
         return guarded(statistic, solution)
-
-
-def check_restrictions(solution: Solution, R: Any, q: Any) -> tuple[Values, Values]:
-    """The arguments of `Fit.wald_test`, with `R` a matrix. NumPy's integers become floats."""
-    *batch, p = solution.outcome.coef.shape
-    R, q = (
-        given.values if any_jax([given.values]) else given.values.astype(np.float64)
-        for given in accept({"R": R, "q": q}).values()
-    )
-    if R.shape[-1:] != (p,) or not R.shape[-2:][0]:
-        raise ValueError(
-            f"R must have shape (..., r, {p}), with a row for each restriction and a column for "
-            f"each coefficient, any intercept first; got {R.shape}"
-        )
-    R = R[None] if R.ndim == 1 else R
-    if q.shape[-1:] not in ((), R.shape[-2:-1]):
-        raise ValueError(f"q must be a number or have shape (..., {R.shape[-2]}); got {q.shape}")
-    check_broadcast({"the fit": tuple(batch), "R": R.shape[:-2], "q": q.shape[:-1]})
-    if isinstance(R, np.ndarray) and R.ndim == 2 and np.isfinite(R).all():
-        rows = R[R.any(1)][:, R.any(0)]
-        rows = rows / np.abs(rows).max(0, initial=0)
-        if np.linalg.matrix_rank(rows / np.abs(rows).max(1, keepdims=True, initial=0)) < len(rows):
-            raise ValueError("Some rows of R follow from the others. Leave those out.")
-    return R, q
