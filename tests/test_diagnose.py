@@ -144,3 +144,15 @@ def test_degenerate_shapes(rng, shape):
     assert got["dfbetas"].shape == (*shape[:2], shape[2] + 1)
     assert got["condition_number"].shape == got["durbin_watson"].shape == shape[:1]
     assert np.isfinite(checks.studentized).sum() == B * N * (shape[2] == 0)
+
+
+def test_a_batch_that_is_read_in_shares(rng):
+    X, y = regressions(rng, (2503,), 131, 3)
+    mask = rng.random(y.shape) < 0.9
+    checks = diagnose(X, y, mask=mask)
+    got = measures(checks)
+    for i in 0, 1251, 2502:
+        rows = mask[i]
+        wanted = reference(X[i, rows], y[i, rows], np.ones(rows.sum()))
+        mine = {name: v[i][rows] if name in BY_ROW else v[i] for name, v in got.items()}
+        assert_measures(mine, wanted)

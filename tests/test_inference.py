@@ -218,3 +218,13 @@ def test_intervals_cover_95_percent():
 def test_bad_arguments(rng, call, error, message):
     with pytest.raises(error, match=message):
         call(ols(*regressions(rng)))
+
+
+def test_a_large_batch_of_jax_arrays_is_read_in_shares(rng):
+    X, y = regressions(rng, dtype=np.float32)
+    fit, index = ols(jnp.asarray(X), y, cov="HC3"), np.arange(20_011) % B
+    for read in (lambda fit: fit.conf_int(0.8), lambda fit: fit.f_pvalue):
+        values = read(fit[index])
+        assert isinstance(values, jax.Array)
+        assert values.dtype == np.float32
+        assert_allclose(values, read(fit)[index], rtol=1e-4)

@@ -16,10 +16,9 @@ import jax
 import numpy as np
 
 from jaxols.boundary.strided import Buffer, Shape, View, aligned_empty
-from jaxols.boundary.transfer import host, numpy_scope
+from jaxols.boundary.transfer import any_traced, host, numpy_scope, on_one_cpu
 from jaxols.core.loops import ceil_div
 from jaxols.core.problem import Operands, Spec
-from jaxols.core.solution import Solution
 
 T = TypeVar("T")
 
@@ -42,10 +41,17 @@ class Shares(NamedTuple):
         width = ceil_div(length, count)
         return Shares(axis, width, [min(at, length - width) for at in range(0, length, width)])
 
-    def index(self, array: np.ndarray, start: int) -> tuple[slice, ...]:
-        """One share of an array, or all of it if the shares have it in common."""
+    def within(self, array: np.ndarray, start: int) -> tuple[slice, ...]:
+        """The index of one share of an array, or of all of it if the shares have it in common."""
         along = slice(start, start + self.width) if array.shape[self.axis] > 1 else slice(None)
         return (*[slice(None)] * self.axis, along)
+
+    def of_tree(self, tree: T, start: int) -> T:
+        return jax.tree.map(lambda leaf: leaf[self.within(leaf, start)], tree)
+
+    def joined_shape(self, part: Shape) -> Shape:
+        length = self.starts[-1] + self.width if part[self.axis] == self.width else 1
+        return (*part[: self.axis], length, *part[self.axis + 1 :])
 
 
 def is_small(spec: Spec) -> bool:
@@ -67,53 +73,48 @@ def share_out(spec: Spec) -> Shares | None:
     return Shares.of(axis, length, workers * ceil_div(results, workers * _MOST_RESULTS))
 
 
+def cache_sized(shape: Shape, values: int, arrays: list[object]) -> Shares | None:
+    """Shares of a batch whose temporaries stay in cache, if its arrays lie on the CPU now."""
+    if max(shape, default=0) < 2 or values < 2 * _LEAST_VALUES:
+        return None
+    if any_traced(arrays) or not on_one_cpu(arrays):
+        return None
+    axis = int(np.argmax(shape))
+    return Shares.of(axis, shape[axis], ceil_div(values, _LEAST_VALUES))
+
+
 def solve_shares(
-    solve: Callable[[Spec, Operands[Buffer]], Solution],
-    spec: Spec,
-    buffers: Operands[Buffer],
-    shares: Shares,
-) -> Solution:
-    """`solve` each share on a thread, and join the solutions in NumPy arrays."""
+    solve: Callable[..., T], spec: Spec, buffers: Operands[Buffer], shares: Shares, *batched: object
+) -> T:
+    """`solve(spec, buffers, *batched)` of each share, as in `run_shares`."""
     axis, width, _ = shares
     views = jax.tree.map(lambda view: _narrow(view, axis, width), spec.views)
     part = dataclasses.replace(spec, views=views)
     placed = jax.tree.map(lambda _, buffer: _place(buffer), spec.views, buffers)
 
-    def solve_share(start: int) -> Solution:
+    def solve_share(start: int) -> T:
         moved = jax.tree.map(
             lambda view, buffer: _advance(buffer, start * view.strides[axis]), spec.views, placed
         )
-        return solve(part, moved)
+        return solve(part, moved, *shares.of_tree(batched, start))
 
-    def shapes(share: Solution) -> list[Shape]:
-        return [
-            batch + leaf.shape[len(batch) :]
-            for batch, part in zip((spec.design_shape, spec.batch_shape), share, strict=True)
-            for leaf in jax.tree.leaves(part)
-        ]
-
-    return run_shares(solve_share, shares, shapes)
+    return run_shares(solve_share, shares)
 
 
-def run_shares(
-    function: Callable[[int], T], shares: Shares, shapes: Callable[[T], list[Shape]]
-) -> T:
-    """`function` of each start, on threads. Its leaves are joined in NumPy arrays of `shapes`."""
+def run_shares(function: Callable[[int], T], shares: Shares) -> T:
+    """`function` of each start, on threads, with the results joined in NumPy arrays."""
     joined: list[T] = []
     allocating = threading.Lock()
 
     def run(start: int) -> None:
         with numpy_scope():
-            result = function(start)
-        leaves = jax.tree.leaves(result)
+            leaves, structure = jax.tree.flatten(function(start))
         with allocating:
             if not joined:
-                wanted = zip(shapes(result), (leaf.dtype for leaf in leaves), strict=True)
-                joined.append(
-                    jax.tree.unflatten(jax.tree.structure(result), aligned_empty([*wanted]))
-                )
+                wanted = [(shares.joined_shape(leaf.shape), leaf.dtype) for leaf in leaves]
+                joined.append(jax.tree.unflatten(structure, aligned_empty(wanted)))
         for whole, leaf in zip(jax.tree.leaves(joined), leaves, strict=True):
-            whole[shares.index(whole, start)] = leaf
+            whole[shares.within(whole, start)] = leaf
 
     with ThreadPoolExecutor(CORES) as pool:
         list(pool.map(run, shares.starts))

@@ -33,7 +33,7 @@ class Whitened(NamedTuple):
 
     @property
     def used(self) -> Array:
-        return jnp.ones(self.q.shape[-1], bool) if self.weight is None else self.weight > 0
+        return self.weigh(jnp.ones(self.residual.shape[-1], self.residual.dtype)) > 0
 
     def weigh(self, values: Array) -> Array:
         return values if self.weight is None else values * self.weight

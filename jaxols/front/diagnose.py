@@ -6,17 +6,26 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import Array
 
 from jaxols.boundary.inputs import column_names
 from jaxols.boundary.options import Method, Missing, check_options
 from jaxols.boundary.strided import Buffer
-from jaxols.boundary.transfer import fresh, own_transfers, standard_promotion
+from jaxols.boundary.transfer import (
+    eager_scope,
+    fresh,
+    own_transfers,
+    placed_like,
+    standard_promotion,
+)
 from jaxols.boundary.wide import whole
 from jaxols.core.derivatives.extra import all_rows
 from jaxols.core.derivatives.point import Point
-from jaxols.core.loops import forms_for
+from jaxols.core.loops import forms_for, materialise
 from jaxols.core.problem import Operands, Spec
 from jaxols.core.solution import Solution, with_extra
+from jaxols.core.threads import cache_sized, solve_shares
 from jaxols.front.call import Call
 from jaxols.front.covariances import Covariance
 from jaxols.statistics.collinearity import Columns, describe_columns
@@ -24,6 +33,8 @@ from jaxols.statistics.diagnostics import Diagnostics
 from jaxols.statistics.influence import Kept
 from jaxols.statistics.prediction import Rows, predict
 from jaxols.statistics.summary import names_of_columns
+
+Parts = tuple[Array, Array, Kept, Columns]
 
 
 def diagnose(
@@ -53,21 +64,32 @@ def diagnose(
     options = check_options(intercept, missing, method, statistics=True)
     call = Call(options, X, y, ridge, cov, weights=weights, counts=counts, mask=mask)
     fit = call.fit()
-    solution = fresh(with_extra(fit._solution, None))
-    with own_transfers():
-        (rows, columns), _ = call.run(
-            lambda spec, buffers: _keep(spec.first, buffers._replace(codes=None), solution)
-        )
-    return Diagnostics(
-        fit, rows, columns, names_of_columns(fit, column_names(X) if names is None else names)
+    (fitted, residuals, rows, columns), _ = call.run(
+        partial(_keep, fresh(with_extra(fit._solution, None)))
     )
+    names = names_of_columns(fit, column_names(X) if names is None else names)
+    return Diagnostics(fit, fitted, residuals, rows, columns, names)
 
 
-@partial(jax.jit, static_argnums=0)
-def _keep(spec: Spec, buffers: Operands[Buffer], solution: Solution) -> tuple[Kept, Columns]:
-    with standard_promotion(), forms_for(cpu=False):
+def _keep(solution: Solution, spec: Spec, buffers: Operands[Buffer]) -> Parts:
+    spec, buffers = spec.first, buffers._replace(codes=None)
+    leaves = jax.tree.leaves((buffers, solution))
+    shares = cache_sized(spec.design_shape, spec.values, leaves)
+    if shares is None:
+        with own_transfers():
+            return _of_rows(False, spec, buffers, solution)
+    with eager_scope():
+        on_host = jax.tree.map(np.asarray, solution)
+        joined = solve_shares(partial(_of_rows, True), spec, buffers, shares, on_host)
+        return placed_like(leaves, joined)
+
+
+@partial(jax.jit, static_argnums=(0, 1))
+def _of_rows(on_cpu: bool, spec: Spec, buffers: Operands[Buffer], solution: Solution) -> Parts:
+    with standard_promotion(), forms_for(cpu=on_cpu):
         point = Point(spec, buffers, solution, only_dual=False)
-        whitened, present = all_rows(point), point.data.present
+        x, present = materialise(point.data.X.mT), point.data.present
+        whitened = all_rows(point, x)
         X, y = (
             whole(buffer, view).astype(spec.dtype)
             for buffer, view in ((buffers.X, spec.views.X), (buffers.y, spec.views.y))
@@ -75,4 +97,5 @@ def _keep(spec: Spec, buffers: Operands[Buffer], solution: Solution) -> tuple[Ke
         fitted, residuals = (predict(solution, False, Rows(X, given, None)) for given in (None, y))
         if present is not None:
             fitted, residuals = (jnp.where(present, v, jnp.nan) for v in (fitted, residuals))
-        return Kept(whitened, whitened.leverage(), fitted, residuals), describe_columns(point.data)
+        columns = describe_columns(x, point.data.weight_or_one)
+        return fitted, residuals, Kept(whitened, whitened.leverage()), columns

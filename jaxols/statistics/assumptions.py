@@ -3,10 +3,11 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxols.core.derivatives.products import contract, matmul, times, where_finite
-from jaxols.core.loops import forms_for
+from jaxols.core.derivatives.products import inner, where_finite
+from jaxols.core.loops import materialise, total
 from jaxols.core.solution import Solution
 from jaxols.core.status import Note, has
+from jaxols.core.whitened import gram
 from jaxols.statistics.distributions import log_chi2_tail
 from jaxols.statistics.hypotheses import Significance
 from jaxols.statistics.influence import Kept, has_residuals, shares
@@ -22,19 +23,19 @@ def durbin_watson(solution: Solution, rows: Kept) -> Array:
         latest = jnp.broadcast_to(latest, values.shape)[..., :-1]
         steps = values[..., 1:] - jnp.take_along_axis(values, jnp.maximum(latest, 0), -1)
         steps = jnp.where(used[..., 1:] & (latest >= 0), steps, 0)
-    squares = contract(_counts(rows), values * values)
-    return where_finite(jnp.divide, contract(steps, steps), _if_any(solution, squares))
+    squares = inner(_counts(rows), values * values)
+    return where_finite(jnp.divide, inner(steps, steps), _if_any(solution, squares))
 
 
 def jarque_bera(solution: Solution, rows: Kept) -> Significance:
     n, share = _proportions(rows)
     values = shares(rows) * jnp.sqrt(n)[..., None]
-    values -= contract(share, values)[..., None]
+    values -= inner(share, values)[..., None]
 
     def statistic(second: Array, third: Array, fourth: Array) -> Array:
         return n / 6 * (third**2 / second**3 + (fourth / second**2 - 3) ** 2 / 4)
 
-    second, third, fourth = (contract(share, values**power) for power in (2, 3, 4))
+    second, third, fourth = (inner(share, values**power) for power in (2, 3, 4))
     value = where_finite(statistic, _if_any(solution, second), third, fourth)
     return _tested(value, jnp.full(value.shape, 2, solution.design.nobs.dtype), 2)
 
@@ -43,21 +44,22 @@ def breusch_pagan(solution: Solution, rows: Kept) -> Significance:
     """n R² of the squared residuals on the columns and a constant, without the weights."""
     n, share = _proportions(rows)
     q, floor = rows.whitened.q, negligible(share.dtype)
-    size = lax.stop_gradient(jnp.sqrt(times(q * q, share)))
-    q /= jnp.where(size > 0, size, 1)[..., None]
-    q -= times(q, share)[..., None]
     squares = jnp.square(shares(rows)) * n[..., None]
-    squares -= contract(share, squares)[..., None]
-
-    weighted = q * share[..., None, :]
-    cross = times(weighted, squares)
-    with forms_for(cpu=False):
-        slopes, null = solve_semidefinite(matmul(weighted, q.mT), cross, floor)
+    squares = materialise(squares - inner(share, squares)[..., None])
+    used = share > 0
+    products = gram(q, jnp.where(used, jnp.sqrt(jnp.where(used, share, 1)), 0))
+    size = lax.stop_gradient(jnp.sqrt(jnp.diagonal(products, axis1=-2, axis2=-1)))
+    size = jnp.where(size > 0, size, 1)
+    mean, cross = (total(q * part[..., None, :], -1) / size for part in (share, share * squares))
+    products = (
+        products / size[..., None] / size[..., None, :] - mean[..., None] * mean[..., None, :]
+    )
+    slopes, null = solve_semidefinite(products, cross, floor)
     df = (null == 0).all(-1).sum(-1, dtype=solution.design.nobs.dtype)
-    spread = contract(share, squares * squares)
+    spread = inner(share, squares * squares)
     defined = (df > 0) & (spread > floor**2) & ~has(solution.outcome.flags, Note.DUAL)
     spread = _if_any(solution, jnp.where(defined, spread, jnp.nan))
-    return _tested(where_finite(jnp.divide, n * contract(slopes, cross), spread), df, q.shape[-2])
+    return _tested(where_finite(jnp.divide, n * inner(slopes, cross), spread), df, q.shape[-2])
 
 
 def _counts(rows: Kept) -> Array:

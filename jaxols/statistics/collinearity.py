@@ -6,41 +6,40 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxols.core.derivatives.data import Data
-from jaxols.core.derivatives.products import across, finite, matmul
+from jaxols.core.derivatives.products import finite, matmul
 from jaxols.core.floats import reciprocal_power_of_two
+from jaxols.core.loops import total
 from jaxols.core.solution import Solution, whitener
 from jaxols.core.status import FAILED, Note, has
+from jaxols.core.whitened import gram
 from jaxols.statistics.covariance import dropped, polar, root
 
 
 class Columns(NamedTuple):
-    """The weighted means of X as `Data` has it, and the norms and correlations about them."""
+    """The weighted means of X less `Design.centre`, and the norms and correlations about them."""
 
     mean: Array
     size: Array
     correlation: Array
 
 
-def describe_columns(data: Data) -> Columns:
-    weight = data.weight_or_one
-    X = jnp.where((weight > 0)[..., None], data.X, 0)
-    summed = weight.sum(-1, keepdims=True)
-    share = weight / jnp.where(summed > 0, summed, 1)
+def describe_columns(x: Array, weight: Array) -> Columns:
+    """`x` is (..., k, rows)."""
+    used, summed = weight > 0, weight.sum(-1, keepdims=True)
+    summed = jnp.where(summed > 0, summed, 1)
+    share = weight / summed
     # About one of its own values, a constant column is exactly zero.
-    first = jnp.where(((weight > 0).cumsum(-1) == 1)[..., None], X, 0).sum(-2, keepdims=True)
-    X -= first
-    mean = across(X, share)
-    X = jnp.where((weight > 0)[..., None], X - mean[..., None, :], 0)
-    scale = reciprocal_power_of_two(jnp.abs(lax.stop_gradient(X)).max(-2, initial=0))
-    X *= scale[..., None, :]
-    products = matmul((X * share[..., None]).mT, X)
+    first = x.sum(-1, keepdims=True)
+    if used.size:
+        first = jnp.take_along_axis(x, jnp.argmax(used, -1)[..., None, None], -1)
+    mean = total((x - first) * share[..., None, :], -1)
+    x = (x - first) - mean[..., None]
+    scale = reciprocal_power_of_two(lax.stop_gradient(total(jnp.abs(x) * share[..., None, :], -1)))
+    products = gram(x * scale[..., None], jnp.where(used, jnp.sqrt(jnp.where(used, share, 1)), 0))
     squares = jnp.diagonal(products, axis1=-2, axis2=-1)
     spread = jnp.sqrt(jnp.where(squares > 0, squares, 1))
-    size = jnp.where(squares > 0, spread / scale * jnp.sqrt(jnp.where(summed > 0, summed, 1)), 0)
-    return Columns(
-        first[..., 0, :] + mean, size, products / spread[..., None] / spread[..., None, :]
-    )
+    size = jnp.where(squares > 0, spread / scale * jnp.sqrt(summed), 0)
+    return Columns(first[..., 0] + mean, size, products / spread[..., None] / spread[..., None, :])
 
 
 def correlation(solution: Solution, columns: Columns) -> Array:
@@ -75,13 +74,13 @@ def condition_number(solution: Solution, columns: Columns) -> Array:
         return jnp.full(flags.shape, jnp.nan, size.dtype)
     scale = _scale(jnp.concatenate([mean, size], -1))[..., None]
     mean, size = mean * scale, size * scale
-    gram = (
+    products = (
         size[..., None] * correlations * size[..., None, :] + mean[..., None] * mean[..., None, :]
     )
     inverse = finite(root(design))
     inverse_scale = _scale(jnp.abs(inverse).max(-1, initial=0))
     inverse *= inverse_scale[..., None, None]
-    largest = _largest_eigenvalues(jnp.stack([gram, matmul(inverse, inverse.mT)]))
+    largest = _largest_eigenvalues(jnp.stack([products, matmul(inverse, inverse.mT)]))
     ratio = jnp.sqrt(jnp.where(largest > 0, largest, 1).prod(0)) / scale[..., 0] / inverse_scale
     ratio = jnp.where(dropped(design).any(-1), jnp.inf, ratio)
     return jnp.where(has(flags, FAILED | Note.PENALISED), jnp.nan, ratio)

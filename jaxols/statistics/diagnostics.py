@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 import jax
@@ -17,7 +16,7 @@ from jaxols.statistics.fit import Fit
 from jaxols.statistics.hypotheses import Significance
 from jaxols.statistics.indexing import select
 from jaxols.statistics.influence import Kept
-from jaxols.statistics.reading import read
+from jaxols.statistics.reading import read_each
 
 
 @jax.tree_util.register_dataclass
@@ -32,6 +31,8 @@ class Diagnostics:
     """
 
     fit: Fit
+    _fitted: Values
+    _residuals: Values
     _rows: Kept
     _columns: Columns
     names: tuple[str, ...] = field(metadata={"static": True})
@@ -40,12 +41,12 @@ class Diagnostics:
     @property
     def fitted(self) -> Values:
         """The fitted values. A row of weight zero has one too."""
-        return self._by_row(influence.fitted)
+        return self._like_y(self._fitted.copy())
 
     @property
     def residuals(self) -> Values:
         """`y - fitted`, unweighted."""
-        return self._by_row(influence.residuals)
+        return self._like_y(self._residuals.copy())
 
     @property
     def weighted_residuals(self) -> Values:
@@ -80,7 +81,7 @@ class Diagnostics:
     @property
     def dfbetas(self) -> Values:
         """How far the row moves each coefficient, in standard errors, on a last axis of `p`."""
-        return self._by_row(influence.dfbetas)
+        return self._like_y(read_each(influence.dfbetas, (self.fit._solution, self._rows)))
 
     @property
     def vif(self) -> Values:
@@ -88,55 +89,51 @@ class Diagnostics:
 
         They are centred when R² is. A dropped column has infinity, and a constant one NaN.
         """
-        return read(collinearity.vif, self.fit._solution, self._columns)
+        return read_each(collinearity.vif, (self.fit._solution, self._columns))
 
     @property
     def correlation(self) -> Values:
         """The weighted correlations of the columns of `X`, `(..., k, k)`."""
-        return read(collinearity.correlation, self.fit._solution, self._columns)
+        return read_each(collinearity.correlation, (self.fit._solution, self._columns))
 
     @property
     def condition_number(self) -> Values:
         """Of the weighted design with its intercept, unscaled: R's `kappa(exact = TRUE)`."""
-        return read(collinearity.condition_number, self.fit._solution, self._columns)
+        return read_each(collinearity.condition_number, (self.fit._solution, self._columns))
 
     @property
     def durbin_watson(self) -> Values:
         """Near 2 if successive used rows have uncorrelated errors, and near 0 if they agree."""
-        return read(assumptions.durbin_watson, self.fit._solution, self._rows)
+        return self._of_residuals(assumptions.durbin_watson)
 
     @property
     def breusch_pagan(self) -> Significance:
         """Koenker's test that the variance of `weighted_residuals` does not depend on `X`."""
-        return read(assumptions.breusch_pagan, self.fit._solution, self._rows)
+        return read_each(assumptions.breusch_pagan, (self.fit._solution, self._rows))
 
     @property
     def jarque_bera(self) -> Significance:
         """The test that `weighted_residuals` have the skewness and kurtosis of a normal law."""
-        return read(assumptions.jarque_bera, self.fit._solution, self._rows)
+        return self._of_residuals(assumptions.jarque_bera)
 
     def __getitem__(self, key: Any) -> "Diagnostics":
         """Index the batch axes, as for a `Fit`."""
-        # Like a design, these have length one along the axes that share them.
-        shared: Any = self._rows, self._columns
-        chosen: Any = select(self.fit._solution._replace(design=shared), False, key)[0].design
-        return Diagnostics(self.fit[key], chosen[0], chosen[1], self.names)
+        design: Any = self._rows, self._columns
+        outcome = self.fit._solution.outcome._replace(extra=(self._fitted, self._residuals))
+        chosen: Any = select(Solution(design, outcome), False, key)[0]
+        (rows, columns), (fitted, residuals) = chosen.design, chosen.outcome.extra
+        return Diagnostics(self.fit[key], fitted, residuals, rows, columns, self.names)
 
     def __repr__(self) -> str:
-        rows = jnp.shape(self._rows.fitted)[-1]
+        rows = jnp.shape(self._fitted)[-1]
         return f"Diagnostics(batch_shape={self.fit.batch_shape}, rows={rows})"
 
-    def _by_row(self, measure: Callable[[Solution, Kept], Array]) -> Any:
-        measure = _outcomes_after_rows(measure) if self.fit._many else measure
-        return read(measure, self.fit._solution, self._rows)
+    def _of_residuals(self, measure: Callable[[Solution, Kept], Any]) -> Any:
+        return read_each(measure, (self.fit._solution, self._rows.without_columns()))
 
+    def _by_row(self, measure: Callable[[Solution, Kept], Array]) -> Values:
+        return self._like_y(self._of_residuals(measure))
 
-@cache
-def _outcomes_after_rows(
-    measure: Callable[[Solution, Kept], Array],
-) -> Callable[[Solution, Kept], Array]:
-    def in_layout(solution: Solution, rows: Kept) -> Array:
-        ndim = solution.outcome.flags.ndim
-        return measure(solution, rows).swapaxes(ndim - 1, ndim)
-
-    return in_layout
+    def _like_y(self, values: Values) -> Values:
+        ndim = len(self.fit.batch_shape)
+        return values.swapaxes(ndim - 1, ndim) if self.fit._many else values

@@ -55,31 +55,31 @@ class Fit:
     @property
     def stderr(self) -> Values:
         """The standard errors of the coefficients, `(..., p)`."""
-        return read_each(covariance.stderr, self._solution)
+        return read_each(covariance.stderr, (self._solution,))
 
     @property
     def cov(self) -> Values:
         """The covariance of the coefficients, `(..., p, p)`, of the kind that `cov=` chose."""
-        return read_each(covariance.cov, self._solution)
+        return read_each(covariance.cov, (self._solution,))
 
     @property
     def tvalues(self) -> Values:
         """`coef / stderr`."""
-        return read_each(inference.tvalues, self._solution)
+        return read_each(inference.tvalues, (self._solution,))
 
     @property
     def pvalues(self) -> Values:
         """The two-sided p-values of `tvalues`, on `df_test` degrees of freedom."""
-        return read_each(inference.pvalues, self._solution)
+        return read_each(inference.pvalues, (self._solution,))
 
     @property
     def log_pvalues(self) -> Values:
         """The natural logarithms of `pvalues`, which go on where those underflow."""
-        return read_each(inference.log_pvalues, self._solution)
+        return read_each(inference.log_pvalues, (self._solution,))
 
     def conf_int(self, level: Any = 0.95) -> Values:
         """The lower and upper confidence bounds of the coefficients, `(..., p, 2)`."""
-        return read_each(inference.conf_int, self._solution, check_level(level))
+        return read_each(inference.conf_int, (self._solution,), check_level(level))
 
     @property
     def rss(self) -> Values:
@@ -114,12 +114,12 @@ class Fit:
     @property
     def fvalue(self) -> Values:
         """F for all coefficients but the intercept, or the constant column, being zero."""
-        return read_each(hypotheses.fvalue, self._solution)
+        return read_each(hypotheses.fvalue, (self._solution,))
 
     @property
     def f_pvalue(self) -> Values:
         """The p-value of `fvalue`, on `df_model` and `df_test` degrees of freedom."""
-        return read_each(hypotheses.f_pvalue, self._solution)
+        return read_each(hypotheses.f_pvalue, (self._solution,))
 
     @property
     def loglik(self) -> Values:

@@ -8,7 +8,6 @@ from jax import Array, lax
 
 from jaxols.core.derivatives.orthonormal import orthonormalise
 from jaxols.core.derivatives.products import contract, finite, matmul, times, where_finite
-from jaxols.core.loops import forms_for
 from jaxols.core.minimum_norm import row_space
 from jaxols.core.solution import Solution, by_slot, slopes_of, triangle
 from jaxols.core.status import Note, has
@@ -109,8 +108,7 @@ def _f(solution: Solution, distance: Array, unit: Array, basis: Array, df: Array
         size = jnp.where(size > 0, size, 1)
         idle = jnp.eye(basis.shape[-2], dtype=basis.dtype) - matmul(basis, basis.mT)
         variance = matmul(matmul(basis, middle / size[..., None, None]), basis.mT) + idle
-        with forms_for(cpu=False):
-            solved, null = solve_semidefinite(variance, unit, floor)
+        solved, null = solve_semidefinite(variance, unit, floor)
         inflation = contract(solved, unit) / size
         defined &= (null == 0).all((-2, -1))
         if robust.blind is not None:

@@ -19,16 +19,10 @@ class Kept(NamedTuple):
 
     whitened: Whitened
     leverage: Array
-    fitted: Array
-    residuals: Array
 
-
-def fitted(solution: Solution, rows: Kept) -> Array:
-    return rows.fitted
-
-
-def residuals(solution: Solution, rows: Kept) -> Array:
-    return rows.residuals
+    def without_columns(self) -> "Kept":
+        """For a measure that does not read `q`, which is most of the size."""
+        return self._replace(whitened=self.whitened._replace(q=None))  # type: ignore[arg-type]
 
 
 def weighted_residuals(solution: Solution, rows: Kept) -> Array:

@@ -14,50 +14,44 @@ from jax import Array
 from jaxols.boundary.inputs import Values
 from jaxols.boundary.transfer import (
     any_jax,
-    any_traced,
     eager_scope,
     fresh,
     numpy_scope,
-    on_one_cpu,
     own_transfers,
     placed_like,
     standard_promotion,
 )
-from jaxols.core.loops import ceil_div
+from jaxols.core.loops import forms_for
 from jaxols.core.solution import Solution
-from jaxols.core.threads import Shares, run_shares
+from jaxols.core.threads import cache_sized, run_shares
 from jaxols.statistics.scalars import guarded
-
-_SHARE = 1 << 18
 
 
 def read(statistic: Callable[..., Any], *arguments: Any) -> Any:
     """`statistic(*arguments)`, compiled. It gives NumPy arrays unless an argument has JAX's."""
     if any_jax(jax.tree.leaves(arguments)):
         with own_transfers():
-            return _read(statistic, *fresh(arguments))
+            return _read(statistic, False, *fresh(arguments))
     with numpy_scope():
-        return jax.tree.map(lambda leaf: np.array(leaf)[()], _read(statistic, *fresh(arguments)))
+        return jax.tree.map(
+            lambda leaf: np.array(leaf)[()], _read(statistic, False, *fresh(arguments))
+        )
 
 
-def read_each(statistic: Callable[..., Array], solution: Solution, *shared: Any) -> Values:
-    """`read`, for an array with the batch axes first.
+def read_each(statistic: Callable[..., Any], batched: tuple[Any, ...], *shared: Any) -> Any:
+    """`read` of a solution and of other trees with its batch axes, on the CPU in shares."""
+    solution, *others = batched
+    batch, leaves = jnp.shape(solution.outcome.flags), jax.tree.leaves((batched, shared))
+    values = math.prod(batch) * (solution.outcome.coef.shape[-1] + 2) ** 2
+    shares = cache_sized(batch, values + sum(a.size for a in jax.tree.leaves(others)), leaves)
+    if shares is None:
+        return read(statistic, *batched, *shared)
+    batched, shared = jax.tree.map(np.asarray, (batched, shared))
 
-    On the CPU a large batch is read in shares, which keeps its temporaries in cache.
-    """
-    batch, leaves = jnp.shape(solution.outcome.flags), jax.tree.leaves((solution, shared))
-    work = math.prod(batch) * (solution.outcome.coef.shape[-1] + 2) ** 2
-    if not batch or work < 2 * _SHARE or any_traced(leaves) or not on_one_cpu(leaves):
-        return read(statistic, solution, *shared)
-    axis = int(np.argmax(batch))
-    shares = Shares.of(axis, batch[axis], ceil_div(work, _SHARE))
-    on_host, shared = jax.tree.map(np.asarray, (solution, shared))
+    def read_share(start: int) -> Any:
+        return _read(statistic, True, *shares.of_tree(batched, start), *fresh(shared))
 
-    def read_share(start: int) -> list[Array]:
-        part = jax.tree.map(lambda leaf: leaf[shares.index(leaf, start)], on_host)
-        return [_read(statistic, part, *fresh(shared))]
-
-    (joined,) = run_shares(read_share, shares, lambda part: [batch + part[0].shape[len(batch) :]])
+    joined = run_shares(read_share, shares)
     with eager_scope():
         return placed_like(leaves, joined) if any_jax(leaves) else joined
 
@@ -69,9 +63,9 @@ def read_scalar(statistic: Callable[[ModuleType, Solution], Array], solution: So
         return statistic(np, solution)[()]
 
 
-@partial(jax.jit, static_argnums=0)
-def _read(statistic: Callable[..., Any], *arguments: Any) -> Any:
-    with standard_promotion():
+@partial(jax.jit, static_argnums=(0, 1))
+def _read(statistic: Callable[..., Any], on_cpu: bool, *arguments: Any) -> Any:
+    with standard_promotion(), forms_for(cpu=on_cpu):
         return statistic(*arguments)
 
 

@@ -19,8 +19,8 @@ from jaxols.core.status import FAILED, has
 from jaxols.core.whitened import Whitened, whiten
 
 
-def all_rows(point: Point) -> Whitened:
-    """With the batch axes first. A finite row of weight zero stays, for its derivative."""
+def all_rows(point: Point, x: Array) -> Whitened:
+    """From `x = point.data.X.mT`. A finite row of weight zero stays, for its derivative."""
     spec, data, size = point.spec, point.data, point.solution.outcome.residual_norm[..., None]
     root_weight = jnp.sqrt(point.weight) if spec.options.intercept else None
     residual = jnp.where(size > 0, point.residuals(data), 0) / jnp.where(size > 0, size, 1)
@@ -28,7 +28,7 @@ def all_rows(point: Point) -> Whitened:
     codes = None
     if point.buffers.codes is not None and spec.views.codes is not None:
         codes = whole(point.buffers.codes, spec.views.codes).high.mT
-    q = whiten(data.X.mT, point.whitener, root_weight)
+    q = whiten(x, point.whitener, root_weight)
     return Whitened(q, residual, data.weight, counts, codes)
 
 
@@ -53,7 +53,8 @@ def extra_tangent(
         )
         at = structure.unflatten(moving.get(i, leaf) for i, leaf in enumerate(leaves))
         point = Point(spec, operands, at, only_dual=False)
-        return spec.then.finish(spec, spec.then.add_up(spec, all_rows(point)), point.solution)
+        sums = spec.then.add_up(spec, all_rows(point, point.data.X.mT))
+        return spec.then.finish(spec, sums, point.solution)
 
     values = {name: getattr(buffers, name).data for name in changes}
     with standard_promotion(), forms_for(cpu=False):
