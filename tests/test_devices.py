@@ -7,16 +7,24 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxols import lstsq, ols
+from jaxols import HAC, Cluster, anova, diagnose, lstsq, ols
 from tests.calculus import fields
 
-TPU_CUSTOM_CALLS = {"Qr", "ProductOfElementaryHouseholderReflectors"}
+TPU_CUSTOM_CALLS = {"Eigh", "Qr", "ProductOfElementaryHouseholderReflectors"}
 
 
 def every_function(X, y, weights, wide, many):
     fit = ols(X, y, weights=weights, missing="drop")
     index = jnp.zeros(X.shape[1], int)
+    checks = diagnose(X, y, cov="HC3", method="cholesky")
+    robust, codes = checks.fit, jnp.arange(X.shape[1]) % 5
+    others = Cluster(codes, codes[::-1], kind="jackknife", num_clusters=5), HAC(3)
     return (
+        (robust.pvalues, robust.f_pvalue, robust.predict_interval(X), fit.loglik),
+        (robust.wald_test(np.eye(13)[:2]).statistic, anova(fit, robust).statistic),
+        (checks.dfbetas, checks.vif, checks.breusch_pagan.statistic, checks.durbin_watson),
+        checks.condition_number,
+        [ols(X, y, cov=cov, method="cholesky").stderr for cov in others],
         fields(fit),
         (fit.predict(X), fit.residuals(X[0], y[0], index=index), fit.sse(X, y)),
         ols(X, many, intercept=False, method="cholesky").stderr,

@@ -97,7 +97,7 @@ def test_hard_designs(rng):
     plain = reference(X[0], y[0], np.ones(N))
     X[0] = (X[0] + [1.9e12, 0, 0]) * [1, 2.0**-600, 2.0**600]
     X[1, :, 1], X[2, :, 2], X[3, :, 1], y[4] = X[1, :, 0], np.arange(N) == 4, 0.1, 0.7
-    y[5] = X[5] @ [0.1, 0.2, 0.3]
+    y[5] = 273.15 + X[5] @ [0.1, 0.2, 0.3]
     got = measures(diagnose(X, y))
 
     assert_allclose(got["dfbetas"][0, :, 1:], plain.pop("dfbetas")[:, 1:], rtol=1e-8)
@@ -156,3 +156,12 @@ def test_a_batch_that_is_read_in_shares(rng):
         wanted = reference(X[i, rows], y[i, rows], np.ones(rows.sum()))
         mine = {name: v[i][rows] if name in BY_ROW else v[i] for name, v in got.items()}
         assert_measures(mine, wanted)
+
+
+def test_sentinel_values_stand_out_in_float32(rng):
+    X, y = regressions(rng, dtype=np.float32)
+    X[0, 5, 0], y[1, 5] = 999, 999_999
+    checks = diagnose(X, y)
+    wanted = [reference(*map(np.float64, (X[i], y[i], np.ones(N)))) for i in (0, 1)]
+    assert checks.cooks_distance[0, 5] == pytest.approx(wanted[0]["cooks_distance"][5], rel=0.05)
+    assert checks.studentized[1, 5] == pytest.approx(wanted[1]["studentized"][5], rel=0.01)

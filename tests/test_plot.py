@@ -50,6 +50,15 @@ def test_the_four_panels(checks):
     assert_allclose(r**2 * h / (1 - h) / (K + 1), 0.5)
 
 
+def test_a_row_of_leverage_one_is_marked(rng):
+    X, y = regressions(rng, ())
+    X[5, 0] = 1e12
+    ax = plot.leverage(diagnose(X, y))
+    assert ax.get_xlim()[1] >= 1
+    assert "5" in [text.get_text() for text in ax.texts]
+    assert "Leverage one" in ax.get_legend_handles_labels()[1]
+
+
 def test_given_axes_are_drawn_on_and_returned(checks):
     for draw in plot.residuals, plot.qq, plot.scale_location, plot.leverage, plot.histogram:
         _, ax = pyplot.subplots()
@@ -87,6 +96,10 @@ def test_coefficients_across_a_batch_and_along_time(rng):
     assert ax.get_xlabel() == "day"
     assert_allclose(ax.lines[0].get_ydata(), fit.coef[::-1, 1])
 
+    months = [*pd.period_range("2020-01", periods=B - 1, freq="M"), None]
+    ax = plot.coefficients(fit, along=months, terms="x2")
+    assert_allclose(ax.lines[0].get_ydata(), fit.coef[:-1, 2])
+
     ax = plot.coefficients(fit[np.where(np.arange(20_000) == 777, 1, 0)], terms=1)
     shown = ax.collections[1].get_paths()[0].vertices[:, 1]
     assert len(shown) < 3000
@@ -117,6 +130,8 @@ def test_bad_arguments(rng):
         plot.line(X[0], y[0])
     with pytest.raises(ValueError, match="along"):
         plot.coefficients(ols(X, y), along=[1, 2])
+    with pytest.raises(ValueError, match="terms"):
+        plot.coefficients(ols(X, y), terms=[9])
     assert not pyplot.get_fignums()
 
 

@@ -249,3 +249,26 @@ X0, Y0 = np.zeros((N, K)), np.zeros(N)
 def test_bad_arguments(call, error, message):
     with pytest.raises(error, match=message):
         call()
+
+
+def test_a_quiet_group_keeps_its_error_beside_a_loud_one_in_float32(rng):
+    X = np.broadcast_to(np.eye(K + 1)[np.arange(N) % 4, 1:], (B, N, K)).astype(np.float32)
+    loud = np.geomspace(10, 1e4, B)[:, None]
+    y = (rng.normal(size=(B, N)) * np.where(X[..., 0], loud, 1)).astype(np.float32)
+    fit = ols(X, y, cov="HC3")
+    wanted = ols(np.float64(X), np.float64(y), cov="HC3")
+    assert_allclose(fit.stderr, wanted.stderr, rtol=2e-3)
+    assert_allclose(np.diagonal(fit.cov, axis1=1, axis2=2), wanted.stderr**2, rtol=4e-3)
+    assert_allclose(wanted.stderr[:, 0], y[:, ::4].std(1) * np.sqrt(6) / 5, rtol=1e-5)
+    tests = fit.wald_test([1, 0, 0, 0]).statistic
+    known = ~np.isnan(tests)
+    assert known[:3].all()
+    assert_allclose(tests[known], wanted.tvalues[known, 0] ** 2, rtol=0.05)
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+def test_a_variance_that_is_zero_by_construction_is_not_significant(rng, dtype):
+    ids = np.arange(N) % 4
+    X, y = np.eye(K + 1, dtype=dtype)[ids, 1:], rng.normal(size=N).astype(dtype)
+    fit = ols(X, y, cov=Cluster(ids))
+    assert np.isnan([*fit.pvalues, *fit.cov.flat, fit.fvalue, fit.wald_test([0, 1, 0, 0])[0]]).all()

@@ -156,7 +156,7 @@ def written_out(array: Array) -> Array:
         )
 
 
-written_out.defjvp(lambda primals, tangents: (written_out(*primals), *tangents))
+written_out.defjvp(lambda primals, tangents: (written_out(*primals), tangents[0]))
 
 
 def together(arrays: Sequence[Array]) -> list[Array]:

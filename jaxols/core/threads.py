@@ -103,6 +103,9 @@ def solve_shares(
 
 def run_shares(function: Callable[[int], T], shares: Shares) -> T:
     """`function` of each start, on threads, with the results joined in NumPy arrays."""
+    # glibc keeps freed memory up to twice the largest block that it has seen freed. Without this
+    # one, which is never touched, each share would get new pages and pay a fault for every one.
+    np.empty(4 * _MOST_RESULTS)
     joined: list[T] = []
     allocating = threading.Lock()
 

@@ -11,7 +11,13 @@ import numpy as np
 from jaxols.boundary.inputs import Values, accept
 from jaxols.boundary.labels import encode, rank
 from jaxols.boundary.options import check_broadcast, check_choice
-from jaxols.boundary.transfer import any_jax, any_traced, own_transfers, standard_promotion
+from jaxols.boundary.transfer import (
+    any_jax,
+    any_traced,
+    on_one_cpu,
+    own_transfers,
+    standard_promotion,
+)
 from jaxols.statistics import middles
 from jaxols.statistics.sandwich import Sandwich
 
@@ -113,10 +119,10 @@ def _clustered(cov: Cluster) -> Errors:
         ways = [first, second, rank((first < 0) | (second < 0), first, second)]
 
     labelled: Any = ways[-1] >= 0
-    if xp is np:
+    if not any_traced([labelled]) and on_one_cpu(ways):
         # Few sizes, so that few programs are compiled.
-        sizes = [1 << int(way.max(initial=0)).bit_length() for way in ways]
-        labelled = None if labelled.all() else labelled
+        sizes = [1 << int(np.asarray(way).max(initial=0)).bit_length() for way in ways]
+        labelled = None if np.asarray(labelled).all() else labelled
     else:
         most = int(cov.num_clusters or n)
         sizes = [most, most, most * most][: len(ways)]

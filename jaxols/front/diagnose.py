@@ -30,7 +30,7 @@ from jaxols.front.call import Call
 from jaxols.front.covariances import Covariance
 from jaxols.statistics.collinearity import Columns, describe_columns
 from jaxols.statistics.diagnostics import Diagnostics
-from jaxols.statistics.influence import Kept
+from jaxols.statistics.influence import Kept, keep
 from jaxols.statistics.prediction import Rows, predict
 from jaxols.statistics.summary import names_of_columns
 
@@ -97,5 +97,5 @@ def _of_rows(on_cpu: bool, spec: Spec, buffers: Operands[Buffer], solution: Solu
         fitted, residuals = (predict(solution, False, Rows(X, given, None)) for given in (None, y))
         if present is not None:
             fitted, residuals = (jnp.where(present, v, jnp.nan) for v in (fitted, residuals))
-        columns = describe_columns(x, point.data.weight_or_one)
-        return fitted, residuals, Kept(whitened, whitened.leverage()), columns
+        columns = describe_columns(x, point.data.weight)
+        return fitted, residuals, keep(whitened), columns

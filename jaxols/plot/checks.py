@@ -74,6 +74,11 @@ def leverage(checks: Diagnostics, *, ax: Any = None) -> Any:
     ax = ax or new_axes()
     points(ax, x, y)
     ax.axhline(0, color=FAINT, linewidth=0.8, linestyle=":")
+    # The fit passes through these rows whatever they hold, so they have no residual to show.
+    alone = np.isnan(y) & (x > 0.99)
+    if alone.any():
+        y, distance = np.where(alone, 0, y), np.where(alone, np.inf, distance)
+        ax.plot(x[alone], y[alone], "x", color=ACCENT, label="Leverage one")
     limits = {"xlim": (0, ax.get_xlim()[1]), "ylim": ax.get_ylim()}
     h = min(abs(limits["xlim"][1]), 1) * np.linspace(0.002, 1, 400)
     for level, style in (0.5, "--"), (1, "-"):

@@ -76,7 +76,7 @@ def coefficients(
     fit: Fit,
     *,
     along: Any = None,
-    terms: int | Sequence[int] | None = None,
+    terms: int | str | Sequence[int | str] | None = None,
     names: Iterable[object] | None = None,
     level: float = 0.95,
     ax: Any = None,
@@ -84,12 +84,12 @@ def coefficients(
     """Coefficients with their confidence intervals.
 
     One fit has its terms on one axes. A batch has an axes for each term, and returns their array
-    unless `terms` is an integer.
+    unless `terms` is a single one.
 
     Args:
         fit: One regression, or a batch with one axis.
         along: Each regression's time, number or label. A named column also names the axis.
-        terms: Positions in `coef`. By default all, and at most eight for a batch.
+        terms: Positions in `coef`, or names. By default all, and at most eight for a batch.
         names: The names of the columns of `X`.
     """
     if not isinstance(fit, Fit):
@@ -97,7 +97,7 @@ def coefficients(
     if len(fit.batch_shape) > 1:
         raise ValueError(f"fit must have at most one batch axis; choose from {fit.batch_shape}")
     every = term_names(fit, names)
-    chosen = np.atleast_1d(np.arange(len(every))[slice(None) if terms is None else np.array(terms)])
+    chosen = _positions(every, terms)
     labels = [every[j] for j in chosen]
     coef, bounds = (
         np.asarray(fit.coef)[..., chosen],
@@ -109,7 +109,7 @@ def coefficients(
 
     if not 0 < len(chosen) <= _MOST_PANELS:
         raise ValueError(f"Choose 1 to {_MOST_PANELS} of the {len(every)} coefficients with terms=")
-    places = np.arange(len(fit)) if along is None else np.asarray(along)
+    places = np.arange(len(fit)) if along is None else _places(along)
     if places.shape != fit.batch_shape:
         raise ValueError(f"along must have the batch shape {fit.batch_shape}, got {places.shape}")
     axes = own_axes(ax, (len(chosen), 1), sharex=True, figsize=(8, 1.4 + 1.7 * len(chosen))).ravel()
@@ -119,6 +119,37 @@ def coefficients(
     axes[0].set_title(meaning)
     axes[-1].set_xlabel(literal((column_names(along) or ["Regression"])[0]))
     return axes[0] if terms is not None and not np.ndim(terms) else axes
+
+
+def _positions(every: list[str], terms: Any) -> list[int]:
+    known: dict[object, int] = {
+        j - shift: j for j in range(len(every)) for shift in (0, len(every))
+    }
+    known |= {name: j for j, name in enumerate(every)}
+    wanted = range(len(every)) if terms is None else np.atleast_1d(np.array(terms, object))
+    for term in wanted:
+        if term not in known:
+            raise ValueError(
+                f"terms must be positions in coef, or among {every[:20]}; got {term!r}"
+            )
+    return [known[term] for term in wanted]
+
+
+def _places(along: Any) -> np.ndarray:
+    """With dates of any library as NumPy's, on their own clock."""
+    places = np.asarray(along)
+    if places.dtype != object or not any(hasattr(place, "year") for place in places.flat):
+        return places
+
+    def as_date(place: Any) -> np.datetime64:
+        if place is None or place != place:
+            return np.datetime64("NaT", "us")
+        place = getattr(place, "start_time", place)
+        return np.datetime64(
+            place.replace(tzinfo=None) if hasattr(place, "tzinfo") else place, "us"
+        )
+
+    return np.array([as_date(place) for place in places.flat]).reshape(places.shape)
 
 
 def _side_by_side(ax: Any, labels: list[str], coef: Any, bounds: Any, meaning: str) -> Any:
@@ -132,15 +163,14 @@ def _side_by_side(ax: Any, labels: list[str], coef: Any, bounds: Any, meaning: s
 
 
 def _along(ax: Any, places: np.ndarray, coef: Any, bounds: Any, joined: bool) -> None:
-    is_time = places.dtype.kind == "O" and all(hasattr(place, "year") for place in places[:1])
-    if places.dtype.kind not in "fiuM" and not is_time:
+    if places.dtype.kind not in "fiuM":
         label_ticks(ax.xaxis, places)
         places, joined = np.arange(len(places)), False
     elif places.dtype.kind in "iu":
         ax.locator_params("x", integer=True)
     elif places.dtype.kind != "f":
         ax.tick_params("x", labelrotation=30)
-    order = np.argsort(places, kind="stable")
+    order = np.argsort(places, kind="stable")[: np.count_nonzero(places == places)]
     places, coef, (low, high) = places[order], coef[order], bounds[order].T
 
     if len(places) > _MOST_STEPS:

@@ -12,7 +12,7 @@ from jaxols.core.loops import total
 from jaxols.core.solution import Solution, whitener
 from jaxols.core.status import FAILED, Note, has
 from jaxols.core.whitened import gram
-from jaxols.statistics.covariance import dropped, polar, root
+from jaxols.statistics.directions import dropped, polar, root
 
 
 class Columns(NamedTuple):
@@ -23,15 +23,17 @@ class Columns(NamedTuple):
     correlation: Array
 
 
-def describe_columns(x: Array, weight: Array) -> Columns:
+def describe_columns(x: Array, weight: Array | None) -> Columns:
     """`x` is (..., k, rows)."""
-    used, summed = weight > 0, weight.sum(-1, keepdims=True)
-    summed = jnp.where(summed > 0, summed, 1)
-    share = weight / summed
     # About one of its own values, a constant column is exactly zero.
-    first = x.sum(-1, keepdims=True)
-    if used.size:
-        first = jnp.take_along_axis(x, jnp.argmax(used, -1)[..., None, None], -1)
+    first = x[..., :1].sum(-1, keepdims=True)
+    if weight is None or not weight.size:
+        weight, summed = jnp.ones(x.shape[-1], x.dtype), jnp.asarray(x.shape[-1], x.dtype)
+    else:
+        first = jnp.take_along_axis(x, jnp.argmax(weight > 0, -1)[..., None, None], -1)
+        summed = weight.sum(-1, keepdims=True)
+    used, summed = weight > 0, jnp.where(summed > 0, summed, 1)
+    share = weight / summed
     mean = total((x - first) * share[..., None, :], -1)
     x = (x - first) - mean[..., None]
     scale = reciprocal_power_of_two(lax.stop_gradient(total(jnp.abs(x) * share[..., None, :], -1)))

@@ -1,25 +1,19 @@
 """The covariance of the coefficients, and the standard error of any combination of them."""
 
-import operator
-from functools import reduce
-
-import jax
 import jax.numpy as jnp
-import numpy as np
-from jax import Array, lax
+from jax import Array
 
-from jaxols.core.derivatives.products import finite, inner, matmul
-from jaxols.core.floats import reciprocal_power_of_two
-from jaxols.core.loops import largest
-from jaxols.core.solution import Design, Solution, whitener
-from jaxols.statistics.sandwich import negligible
+from jaxols.core.derivatives.products import finite, matmul
+from jaxols.core.solution import Solution
+from jaxols.statistics.directions import dropped, polar, root
+from jaxols.statistics.sandwich import variance_ratio
 from jaxols.statistics.scalars import df_test, guarded, sigma
 
 
 def stderr(solution: Solution) -> Array:
-    ndim = solution.outcome.flags.ndim
-    for_each_row = jax.tree.map(lambda leaf: jnp.expand_dims(leaf, ndim), solution)
-    errors = standard_error(for_each_row, root(solution.design))
+    size, _ = polar(root(solution.design))
+    robust = solution.outcome.extra
+    errors = _error(error_scale(solution)[..., None], size, robust and robust.ratios)
     return jnp.where(dropped(solution.design), jnp.nan, errors)
 
 
@@ -28,32 +22,22 @@ def cov(solution: Solution) -> Array:
     size, unit = polar(root(solution.design))
     scale, robust = error_scale(solution)[..., None], solution.outcome.extra
     defined = ~(dropped(solution.design) | jnp.isnan(scale))
-    if robust is not None and robust.blind is not None:
-        defined &= _form(robust.blind[..., None, :, :], unit) <= negligible(unit.dtype)
     middle = matmul(unit if robust is None else matmul(unit, finite(robust.middle)), unit.mT)
+    if robust is not None:
+        defined &= (robust.ratios != 0) | (scale == 0)
+        diagonal = jnp.eye(unit.shape[-2], dtype=bool)
+        middle = jnp.where(diagonal, finite(robust.ratios)[..., None], middle)
     errors = finite(scale) * size
     products = errors[..., None] * errors[..., None, :] * ((middle + middle.mT) / 2)
     return jnp.where(defined[..., None] & defined[..., None, :], products, jnp.nan)
 
 
 def standard_error(solution: Solution, direction: Array) -> Array:
-    """Of the estimate that has this direction in whitened coordinates.
-
-    Stand-ins keep gradients finite where it is undefined.
-    """
+    """Of the estimate that has this direction in whitened coordinates."""
     size, unit = polar(direction)
-    scale, robust = error_scale(solution), solution.outcome.extra
-    errors, defined = finite(scale) * size, ~jnp.isnan(scale)
-    if robust is not None:
-        middle = finite(robust.middle)
-        variance = _form(middle, unit)
-        # Only a two-way variance can be negative by more than rounding.
-        size = largest(largest(jnp.abs(lax.stop_gradient(middle)), -1), -1) * unit.shape[-1]
-        defined &= variance >= -64 * np.finfo(unit.dtype).eps * size
-        if robust.blind is not None:
-            defined &= _form(robust.blind, unit) <= negligible(unit.dtype)
-        errors *= jnp.where(variance > 0, jnp.sqrt(jnp.where(variance > 0, variance, 1)), 0)
-    return jnp.where(defined, errors, jnp.nan)
+    robust = solution.outcome.extra
+    ratio = robust and jnp.where(size == 0, 1, variance_ratio(robust, unit, unit.dtype))
+    return _error(error_scale(solution), size, ratio)
 
 
 def error_scale(solution: Solution) -> Array:
@@ -61,36 +45,10 @@ def error_scale(solution: Solution) -> Array:
     return jnp.where(df_test(jnp, solution) > 0, guarded(sigma, solution), jnp.nan)
 
 
-def root(design: Design) -> Array:
-    """A matrix S with S S' the inverse of X'WX, the intercept included, and zeros where dropped."""
-    matrix = whitener(design)
-    if design.centre is None:
-        return matrix
-    first = -inner(matrix.mT, (design.centre[0] + design.centre[1])[..., None, :])
-    first = jnp.concatenate([1 / design.root_weight[..., None], first], -1)
-    rest = jnp.pad(matrix, [(0, 0)] * (matrix.ndim - 1) + [(1, 0)])
-    return jnp.concatenate([first[..., None, :], rest], -2)
-
-
-def dropped(design: Design) -> Array:
-    """For each coefficient."""
-    before = [(0, 0)] * (design.slack.ndim - 1)
-    return jnp.pad(design.slack > 0, [*before, (int(design.centre is not None), 0)])
-
-
-def polar(vectors: Array) -> tuple[Array, Array]:
-    """The norms along the last axis, and the unit vectors. At zero both stay zero."""
-    scale = reciprocal_power_of_two(largest(jnp.abs(lax.stop_gradient(vectors)), -1))
-    vectors *= scale[..., None]
-    square = inner(vectors, vectors)
-    size = jnp.sqrt(jnp.where(square == 0, 1, square))
-    return jnp.where(square == 0, 0, size / scale), vectors / size[..., None]
-
-
-def _form(matrix: Array, vector: Array) -> Array:
-    p = vector.shape[-1]
-    if not 0 < p <= 10:
-        return inner(jnp.einsum("...a,...ab->...b", vector, matrix, precision="highest"), vector)
-    return inner(
-        reduce(operator.add, (matrix[..., a, :] * vector[..., a, None] for a in range(p))), vector
-    )
+def _error(scale: Array, size: Array, ratio: Array | None) -> Array:
+    """Stand-ins keep gradients finite where it is undefined."""
+    errors, defined = finite(scale) * size, ~jnp.isnan(scale)
+    if ratio is not None:
+        errors *= jnp.sqrt(jnp.where(ratio > 0, ratio, 1))
+        defined &= (ratio > 0) | (scale == 0)
+    return jnp.where(defined, errors, jnp.nan)

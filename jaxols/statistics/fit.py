@@ -286,7 +286,9 @@ def anova(smaller: Fit, larger: Fit) -> Significance:
     for name, fit in ("smaller", smaller), ("larger", larger):
         if not isinstance(fit, Fit):
             raise TypeError(f"{name} must be a Fit, got {type(fit).__name__}")
-    if (few := smaller.coef.shape[-1]) > (many := larger.coef.shape[-1]):
+    few, many = smaller.coef.shape[-1], larger.coef.shape[-1]
+    # With dropped columns, more coefficients may still be the smaller model.
+    if few > many and isinstance(smaller.coef, np.ndarray) and np.all(smaller.ok):
         raise ValueError(f"smaller has {few} coefficients and larger has {many}; swap them")
     check_broadcast({"smaller": smaller.batch_shape, "larger": larger.batch_shape})
     return read(hypotheses.anova, smaller._solution, larger._solution)

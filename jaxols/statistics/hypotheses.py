@@ -12,9 +12,10 @@ from jaxols.core.minimum_norm import row_space
 from jaxols.core.solution import Solution, by_slot, slopes_of, triangle
 from jaxols.core.status import Note, has
 from jaxols.statistics import scalars
-from jaxols.statistics.covariance import dropped, error_scale, polar, root
+from jaxols.statistics.covariance import error_scale
+from jaxols.statistics.directions import dropped, form, polar, root
 from jaxols.statistics.distributions import log_f_tail
-from jaxols.statistics.sandwich import negligible
+from jaxols.statistics.sandwich import negligible, rounding
 from jaxols.statistics.semidefinite import solve_semidefinite
 
 
@@ -103,16 +104,26 @@ def _f(solution: Solution, distance: Array, unit: Array, basis: Array, df: Array
     """
     robust, inflation, defined = solution.outcome.extra, jnp.ones_like(distance), df > 0
     if robust is not None:
-        middle, floor = finite(robust.middle), negligible(distance.dtype)
-        size = lax.stop_gradient(jnp.abs(middle).max((-2, -1), initial=0))
-        size = jnp.where(size > 0, size, 1)
+        middle, floor = finite(robust.middle), rounding(distance.dtype)
+        variance = matmul(matmul(basis, middle), basis.mT)
+        # In units of each row's own rounding error, one floor serves all.
+        size = (
+            form(jnp.abs(middle)[..., None, :, :], jnp.abs(basis))
+            + finite(robust.noise)[..., None] / floor
+        )
+        size = lax.stop_gradient(jnp.sqrt(jnp.where(size > 0, size, 1)))
+        # The directions that are not tested get a variance, so that only a fault is singular.
         idle = jnp.eye(basis.shape[-2], dtype=basis.dtype) - matmul(basis, basis.mT)
-        variance = matmul(matmul(basis, middle / size[..., None, None]), basis.mT) + idle
-        solved, null = solve_semidefinite(variance, unit, floor)
-        inflation = contract(solved, unit) / size
+        scaled = variance / size[..., None] / size[..., None, :] + idle
+        solved, null = solve_semidefinite(scaled, unit / size, floor)
+        inflation = contract(solved, unit / size)
         defined &= (null == 0).all((-2, -1))
+        if robust.clusters is not None:
+            defined &= df < robust.clusters.astype(df.dtype)
         if robust.blind is not None:
-            defined &= (matmul(basis, robust.blind) * basis).sum((-2, -1)) <= floor
+            defined &= (matmul(basis, robust.blind) * basis).sum((-2, -1)) <= negligible(
+                basis.dtype
+            )
 
     def ratio(distance: Array, sigma: Array, inflation: Array) -> Array:
         statistic = jnp.square(distance / sigma) * inflation / df.astype(sigma.dtype)

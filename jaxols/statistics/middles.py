@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxols.core.loops import anywhere, materialise
 from jaxols.core.problem import Spec
 from jaxols.core.whitened import Whitened, gram
-from jaxols.statistics.sandwich import Robust, negligible
+from jaxols.statistics.sandwich import Estimate, is_fitted_alone, negligible
 from jaxols.statistics.semidefinite import solve_semidefinite
 
 
@@ -23,15 +23,15 @@ class Heteroskedastic:
     def cost(self, spec: Spec) -> tuple[int, int]:
         return 1, 2 * spec.p + 2 if spec.design_shape == spec.batch_shape else 3
 
-    def add_up(self, spec: Spec, rows: Whitened) -> Robust:
+    def add_up(self, spec: Spec, rows: Whitened) -> Estimate:
         factor = rows.weigh(rows.residual)
         factor = factor if rows.counts is None else factor * lax.rsqrt(rows.counts)
         if self.number < 2:
-            return Robust(gram(rows.q, factor))
+            return Estimate(gram(rows.q, factor))
         # A row of leverage one is fitted whatever its error, so it says nothing of its variance.
-        room = materialise(1 - rows.leverage())
-        alone = room <= negligible(spec.dtype)
-        room = jnp.where(alone, 1, room)
+        leverage = materialise(rows.leverage())
+        alone = is_fitted_alone(leverage, spec.dtype)
+        room = jnp.where(alone, 1, 1 - leverage)
         inflation = jnp.where(alone, 0, lax.rsqrt(room) if self.number == 2 else 1 / room)
         q, weight = lax.stop_gradient((rows.q, rows.weigh(alone.astype(room.dtype))))
 
@@ -39,11 +39,13 @@ class Heteroskedastic:
             return gram(q, jnp.sqrt(weight))
 
         none = partial(jnp.zeros_like, jax.eval_shape(directions))
-        return Robust(gram(rows.q, factor * inflation), lax.cond(anywhere(alone), directions, none))
+        return Estimate(
+            gram(rows.q, factor * inflation), lax.cond(anywhere(alone), directions, none)
+        )
 
-    def finish(self, spec: Spec, sums: Robust, nobs: Array, df_resid: Array) -> Robust:
+    def finish(self, spec: Spec, sums: Estimate, nobs: Array, df_resid: Array) -> Estimate:
         return (
-            Robust(sums.middle * (nobs / df_resid)[..., None, None]) if self.number == 1 else sums
+            Estimate(sums.middle * (nobs / df_resid)[..., None, None]) if self.number == 1 else sums
         )
 
 
@@ -66,8 +68,8 @@ class NeweyWest:
         # All scores sum to zero, so a window that holds them all adds nothing.
         return gram(_window_sums(scores, min(self.lags + 1, n)))
 
-    def finish(self, spec: Spec, sums: Array, nobs: Array, df_resid: Array) -> Robust:
-        return Robust(sums / float(self.lags + 1))
+    def finish(self, spec: Spec, sums: Array, nobs: Array, df_resid: Array) -> Estimate:
+        return Estimate(sums / float(self.lags + 1))
 
 
 @dataclass(frozen=True)
@@ -90,7 +92,7 @@ class Clustered:
 
     def finish(
         self, spec: Spec, sums: list[tuple[Array, ...]], nobs: Array, df_resid: Array
-    ) -> Robust:
+    ) -> Estimate:
         counts = [(way[0][..., :-1, 0] > 0).sum(-1, dtype=jnp.int32) for way in sums]
         parts = [
             self.one_way(spec, jnp.maximum(count, 2).astype(nobs.dtype), nobs, df_resid, *way[1:])
@@ -98,9 +100,9 @@ class Clustered:
         ]
         clusters = jnp.where(sums[-1][0][..., -1, 0] > 0, -1, jnp.stack(counts).min(0))
         if len(parts) == 1:
-            return Robust(*parts[0], clusters)
+            return Estimate(*parts[0], clusters)
         (first, blind), (second, other), (both, _) = parts
-        return Robust(
+        return Estimate(
             first + second - both,
             None if blind is None or other is None else blind + other,
             clusters,

@@ -14,8 +14,10 @@ def check_restrictions(solution: Solution, R: Any, q: Any) -> tuple[Values, Valu
     """The arguments of `Fit.wald_test`, with `R` a matrix. NumPy's integers become floats."""
     *batch, p = solution.outcome.coef.shape
     R, q = (
-        given.values if any_jax([given.values]) else given.values.astype(np.float64)
-        for given in accept({"R": R, "q": q}).values()
+        values
+        if any_jax([values])
+        else np.where(False if hidden is None else hidden, np.nan, values.astype(np.float64))
+        for values, hidden in accept({"R": R, "q": q}).values()
     )
     if R.shape[-1:] != (p,) or not R.shape[-2:][0]:
         raise ValueError(

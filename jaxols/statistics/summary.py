@@ -23,7 +23,8 @@ _EXPLANATIONS = {
     "other estimates are right. Remove the column, or set ridge.",
     Status.NO_DEGREES_OF_FREEDOM: "There are no more rows than coefficients, so the fit is exact "
     "and has no standard errors. Add rows or remove columns.",
-    Status.NON_FINITE: "A used row holds NaN or infinity, or a coefficient overflows. Pass "
+    Status.NON_FINITE: "A used row holds NaN or infinity or has no cluster label, or a "
+    "coefficient overflows. Pass "
     'missing="drop" or a mask, or rescale the data.',
     Status.BAD_WEIGHT: "A weight, count or ridge is negative or not finite, or a count is "
     "fractional. Correct it, or mask its row.",
@@ -100,9 +101,14 @@ def _of_one(fit: "Fit", terms: list[str]) -> list[Block]:
     elif fit.df_resid and unknown:
         notes.append(
             f"These errors cannot be estimated for {unknown}. They rest on one row or cluster, or "
-            "a two-way variance is negative. Use more clusters, or another cov."
+            "their variance is negative or only rounding. Use more clusters, or another cov."
         )
-    within = "" if clusters is None else f" in {clusters:,} clusters"
+    elif np.isnan(f_pvalue) and fit.df_model and fit.sigma > 0:
+        notes.append(
+            "There is no F, because this covariance is singular or indefinite. Test fewer "
+            "coefficients with wald_test, or use more clusters."
+        )
+    within = "" if clusters is None else f" in {clusters:,} cluster{'s' * int(clusters != 1)}"
     title += f"{within}, with {fit._errors} standard errors"
     return [[title], Table("Coefficients", header, rows), [_LEGEND], figures, notes]
 
