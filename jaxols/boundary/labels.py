@@ -1,5 +1,6 @@
 """Labels of any kind as integer codes, with -1 for a missing one."""
 
+import math
 import sys
 from typing import Any
 
@@ -27,6 +28,15 @@ def rank(missing: Values, *keys: Values) -> Values:
     """The dense rank of the tuples of `keys` along the last axis, or -1 where `missing`."""
     if any(isinstance(key, jax.Array) for key in keys):
         return _rank_on_device(missing, *keys)
+    if missing.ndim == 1 and missing.size and all(key.dtype.kind == "i" for key in keys):
+        spans = [int(key.max()) - int(key.min()) + 1 for key in keys]
+        if math.prod(spans) <= 8 * missing.size:
+            # Integers that lie close together need no sorting.
+            offsets = [key.astype(np.int64) - key.min() for key in keys]
+            place = np.ravel_multi_index(offsets, spans)
+            seen = np.zeros(math.prod(spans), bool)
+            seen[place[~missing]] = True
+            return np.where(missing, -1, seen.cumsum(dtype=np.int32)[place] - 1)
     return _rank(np, missing, *keys)
 
 
