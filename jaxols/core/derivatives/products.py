@@ -13,7 +13,8 @@ from jax.custom_derivatives import SymbolicZero
 from jaxols.boundary.transfer import standard_promotion
 from jaxols.core.loops import total
 
-_UNROLLED = 8
+# Past this many readers XLA writes a fused array out.
+_UNROLLED = 4
 
 matmul = partial(jnp.matmul, precision="highest")
 
