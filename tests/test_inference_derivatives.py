@@ -17,14 +17,13 @@ COVARIANCES = {"HC3": "HC3", "HAC": HAC(2), "jackknife": Cluster(IDS, kind="jack
 
 def statistics(X, y, weights, cov):
     fit = ols(X, y, weights=weights, cov=cov, method="cholesky")
-    if cov != "HC3":
-        return fit.stderr
-    return jax.jit(
-        lambda fit, X: (
-            (fit.cov, fit.pvalues, fit.conf_int(), fit.loglik, fit.f_pvalue),
-            (fit.wald_test(np.eye(K + 1)[:2]).statistic, fit.predict_interval(X)),
-        )
-    )(fit, X)
+    return read_all(fit, X) if cov == "HC3" else fit.stderr
+
+
+@jax.jit
+def read_all(fit, X):
+    tests = fit.pvalues, fit.f_pvalue, fit.wald_test(np.eye(K + 1)[:2]).statistic
+    return tests, fit.cov, fit.conf_int(), fit.loglik, fit.predict_interval(X)
 
 
 def summed(tree, factors):

@@ -1,12 +1,17 @@
 """The package as a whole: its names, its docstrings, and what it leaves alone."""
 
 import doctest
+import gc
 import importlib
 import pkgutil
 import subprocess
 import sys
+import weakref
+
+import numpy as np
 
 import jaxols
+from jaxols.boundary.programs import compiled
 
 FRESH_PROCESS = """
 import os, sys
@@ -29,6 +34,24 @@ def test_no_global_setting_is_changed_and_no_optional_library_imported():
     command = [sys.executable, "-W", "error", "-c", FRESH_PROCESS]
     finished = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert finished.returncode == 0, finished.stderr
+
+
+def test_old_programs_are_freed():
+    double = compiled(static=1, keep=2)(lambda scale, x: scale.factor * x)
+
+    class Scale:
+        factor = 2
+
+    scale = Scale()
+    assert double(scale, np.ones(1)) == 2
+    kept = weakref.ref(scale)
+    del scale
+    for n in 1, 2:
+        gc.collect()
+        assert kept() is not None
+        assert len(double(Scale(), np.ones(n))) == n
+    gc.collect()
+    assert kept() is None
 
 
 def test_docstring_examples():

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxols.boundary.inputs import Values, is_pandas, is_polars
+from jaxols.boundary.programs import compiled
 
 
 def encode(name: str, labels: Any) -> Values:
@@ -48,8 +49,8 @@ def _rank(xp: Any, missing: Values, *keys: Values) -> Values:
     return xp.where(missing, -1, xp.take_along_axis(ranks, xp.argsort(order, -1), -1))
 
 
-@jax.jit
-def _rank_on_device(missing: jax.Array, *keys: jax.Array) -> Values:
+@compiled(static=0, keep=16)
+def _rank_on_device(missing: Values, *keys: Values) -> Values:
     return _rank(jnp, missing, *keys)
 
 

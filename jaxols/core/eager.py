@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer
 from jaxols.core.ladder import Rung, climb, first_pass, outstanding, rungs
 from jaxols.core.plan import PLANS, Plan
@@ -48,11 +49,9 @@ class _Stepwise:
 
         # XLA prefers 256-bit vectors even where wider ones are faster.
         options["xla_cpu_prefer_vector_width"] = 512
-        self._first = jax.jit(first, static_argnums=0, compiler_options=options)
-        self._extra = jax.jit(
-            extra, static_argnums=(0, 1), donate_argnums=3, compiler_options=options
-        )
-        self._second = jax.jit(second, static_argnums=0, compiler_options=options)
+        self._first = compiled(static=1, keep=96, compiler_options=options)(first)
+        self._extra = compiled(static=2, keep=32, donate_argnums=1, compiler_options=options)(extra)
+        self._second = compiled(static=1, keep=32, compiler_options=options)(second)
 
     def solve(self, spec: Spec, buffers: Operands[Buffer]) -> Solution:
         if spec.then is None:

@@ -9,6 +9,7 @@ import jax
 from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
+from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer, View
 from jaxols.boundary.transfer import any_traced, eager_scope, on_device, on_one_cpu, placed_like
 from jaxols.core.derivatives.extra import extra_tangent
@@ -47,7 +48,7 @@ def _solve(spec: Spec, buffers: Operands[Buffer]) -> Solution:
         return _for_any_device(spec, buffers)
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1, keep=16)
 def _for_any_device(spec: Spec, buffers: Operands[Buffer]) -> Solution:
     cpu, gpu, tpu = (partial(solve_with, spec, PLANS[name]) for name in ("cpu", "gpu", "tpu"))
     return lax.platform_dependent(buffers, cpu=cpu, tpu=tpu, default=gpu)

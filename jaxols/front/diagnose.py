@@ -11,6 +11,7 @@ from jax import Array
 
 from jaxols.boundary.inputs import column_names
 from jaxols.boundary.options import Method, Missing, check_options
+from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer
 from jaxols.boundary.transfer import (
     eager_scope,
@@ -84,7 +85,7 @@ def _keep(solution: Solution, spec: Spec, buffers: Operands[Buffer]) -> Parts:
         return placed_like(leaves, joined)
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(static=2, keep=16)
 def _of_rows(on_cpu: bool, spec: Spec, buffers: Operands[Buffer], solution: Solution) -> Parts:
     with standard_promotion(), forms_for(cpu=on_cpu):
         point = Point(spec, buffers, solution, only_dual=False)

@@ -82,9 +82,9 @@ def number_the_largest(ax: Any, x: np.ndarray, y: np.ndarray, size: np.ndarray) 
     rows = np.flatnonzero(np.isfinite(x) & np.isfinite(y) & ~np.isnan(size))
     if not len(rows):
         return
-    middle = (x[rows].min() + x[rows].max()) / 2
+    near_the_edge = x[rows].max() - np.ptp(x[rows]) / 6
     for row in rows[np.argpartition(-size[rows], min(2, len(rows) - 1))[:3]]:
-        side, shift = ("right", -4) if x[row] > middle else ("left", 4)
+        side, shift = ("right", -4) if x[row] > near_the_edge else ("left", 4)
         at = x[row], y[row]
         ax.annotate(
             str(row), at, (shift, 0), textcoords="offset points", ha=side, va="center", size=8

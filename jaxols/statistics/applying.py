@@ -1,7 +1,6 @@
 """Checking the rows that a `Fit` is applied to, and running on them."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import jax
@@ -11,6 +10,7 @@ from jax import Array
 
 from jaxols.boundary.inputs import Input, Values, accept, check_indexes, result_dtype
 from jaxols.boundary.options import check_broadcast
+from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer, Shape, View, borrow
 from jaxols.boundary.transfer import (
     any_jax,
@@ -81,7 +81,7 @@ def _codes(index: Input) -> Values:
     return xp.where(known if hidden is None else known & ~hidden, narrow, -1)
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@compiled(static=4, keep=64)
 def _run(
     function: OnRows,
     many: bool,
@@ -89,7 +89,7 @@ def _run(
     views: tuple[tuple[str, View], ...],
     solution: Solution,
     buffers: dict[str, Buffer],
-    alpha: Array | None,
+    alpha: Any,
 ) -> Array:
     with standard_promotion():
         read = {name: whole(buffers[name], view) for name, view in views}

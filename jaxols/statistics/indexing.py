@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxols.boundary.programs import compiled
 from jaxols.boundary.transfer import fresh, own_transfers
 from jaxols.core.solution import Solution
 
@@ -29,7 +30,7 @@ def select(solution: Solution, many: bool, key: Any) -> tuple[Solution, bool]:
         coordinates = [_without_repeats(np.asarray(axis)) for axis in coordinates]
 
     on_host = not (traced or isinstance(solution.outcome.flags, Array))
-    chosen = (_gather if on_host else _gather_jit)(fresh(solution), coordinates, shape)
+    chosen = (_gather if on_host else _gather_jit)(shape, fresh(solution), coordinates)
     return chosen, many and _keeps_last_axis(key, len(batch))
 
 
@@ -39,7 +40,7 @@ def _grid(batch: tuple[int, ...]) -> tuple[np.ndarray, ...]:
     return np.indices(batch, np.int32, sparse=True)
 
 
-def _gather(solution: Solution, coordinates: list[Array], shape: tuple[int, ...]) -> Solution:
+def _gather(shape: tuple[int, ...], solution: Solution, coordinates: list[Array]) -> Solution:
     def gather(leaf: Array) -> Array:
         xp: Any = jnp if isinstance(leaf, Array) else np
         # A shared design stays shared: its axes of length one are not spread out.
@@ -56,7 +57,7 @@ def _gather(solution: Solution, coordinates: list[Array], shape: tuple[int, ...]
     )
 
 
-_gather_jit = jax.jit(_gather, static_argnums=2)
+_gather_jit = compiled(static=1, keep=64)(_gather)
 
 
 def _without_repeats(array: np.ndarray) -> np.ndarray:

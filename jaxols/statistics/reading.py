@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -12,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxols.boundary.inputs import Values
+from jaxols.boundary.programs import compiled
 from jaxols.boundary.transfer import (
     any_jax,
     eager_scope,
@@ -63,13 +63,13 @@ def read_scalar(statistic: Callable[[ModuleType, Solution], Array], solution: So
         return statistic(np, solution)[()]
 
 
-@partial(jax.jit, static_argnums=(0, 1))
+@compiled(static=2, keep=256)
 def _read(statistic: Callable[..., Any], on_cpu: bool, *arguments: Any) -> Any:
     with standard_promotion(), forms_for(cpu=on_cpu):
         return statistic(*arguments)
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1, keep=256)
 def _read_scalar(statistic: Callable[[ModuleType, Solution], Array], solution: Solution) -> Array:
     with standard_promotion():
         return guarded(statistic, solution)

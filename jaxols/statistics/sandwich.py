@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxols.boundary.programs import compiled
 from jaxols.core.derivatives.products import finite
 from jaxols.core.problem import Spec
 from jaxols.core.solution import Solution
@@ -117,7 +118,7 @@ def fail_unlabelled(solution: Solution) -> Solution:
     """A used row without a cluster fails its regression, as any other missing value does."""
     if isinstance(solution.outcome.coef, np.ndarray):
         return _fail_unlabelled(np, solution)
-    return jax.jit(_fail_unlabelled, static_argnums=0)(jnp, solution)
+    return _fail_on_device(jnp, solution)
 
 
 def _fail_unlabelled(xp: Any, solution: Solution) -> Solution:
@@ -129,3 +130,6 @@ def _fail_unlabelled(xp: Any, solution: Solution) -> Solution:
         flags=xp.where(failing, int(Status.NON_FINITE), outcome.flags),
     )
     return solution._replace(outcome=outcome)
+
+
+_fail_on_device = compiled(static=1, keep=16)(_fail_unlabelled)

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer
 from jaxols.boundary.transfer import standard_promotion
 from jaxols.boundary.wide import whole
@@ -32,7 +33,7 @@ def all_rows(point: Point, x: Array) -> Whitened:
     return Whitened(q, residual, data.weight, counts, codes)
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1, keep=8)
 @partial(jax.checkpoint, static_argnums=0)
 def extra_tangent(
     spec: Spec,

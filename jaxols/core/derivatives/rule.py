@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer
 from jaxols.boundary.transfer import standard_promotion
 from jaxols.core.derivatives.data import Data
@@ -40,7 +41,7 @@ class _Sums(NamedTuple):
     log_weight: Array
 
 
-@partial(jax.jit, static_argnums=0)
+@compiled(static=1, keep=16)
 def tangent(
     spec: Spec, buffers: Operands[Buffer], solution: Solution, changes: dict[str, Array]
 ) -> Solution:
