@@ -32,6 +32,8 @@ def pytest_configure(config):
         config.option.dist = "worksteal"
     # Tracing makes millions of long-lived objects, which the collector would visit over and over.
     gc.set_threshold(100_000)
+    # Source locations in the programs are a twentieth of the time to compile them.
+    jax.config.update("jax_traceback_in_locations_limit", 0)
 
 
 def pytest_collection_modifyitems(items):

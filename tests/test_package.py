@@ -7,11 +7,12 @@ import pkgutil
 import subprocess
 import sys
 import weakref
+from collections import OrderedDict
 
 import numpy as np
 
 import jaxols
-from jaxols.boundary.programs import compiled
+from jaxols.boundary import programs
 
 FRESH_PROCESS = """
 import os, sys
@@ -36,8 +37,10 @@ def test_no_global_setting_is_changed_and_no_optional_library_imported():
     assert finished.returncode == 0, finished.stderr
 
 
-def test_old_programs_are_freed():
-    double = compiled(static=1, keep=2)(lambda scale, x: scale.factor * x)
+def test_old_programs_are_freed(monkeypatch):
+    monkeypatch.setattr(programs, "_kept", OrderedDict())
+    half = programs.MOST_REGIONS // 2
+    double = programs.compiled(static=1, regions=half)(lambda scale, x: scale.factor * x)
 
     class Scale:
         factor = 2

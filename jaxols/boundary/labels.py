@@ -49,7 +49,7 @@ def _rank(xp: Any, missing: Values, *keys: Values) -> Values:
     return xp.where(missing, -1, xp.take_along_axis(ranks, xp.argsort(order, -1), -1))
 
 
-@compiled(static=0, keep=16)
+@compiled(static=0, regions=30)
 def _rank_on_device(missing: Values, *keys: Values) -> Values:
     return _rank(jnp, missing, *keys)
 

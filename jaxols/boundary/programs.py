@@ -4,8 +4,10 @@ On the CPU a program maps hundreds of regions of memory, and Linux allows a proc
 keeps thousands of programs, so a loop over a few hundred shapes would crash the interpreter.
 """
 
-from collections.abc import Callable
-from functools import lru_cache, partial, wraps
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Hashable
+from functools import partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -13,24 +15,39 @@ import jax
 P = ParamSpec("P")
 T = TypeVar("T")
 
+MOST_REGIONS = 30_000
+
+# JAX frees a program with the function that it was compiled from. The least recent is first.
+_kept: OrderedDict[Hashable, tuple[Callable[..., Any], int]] = OrderedDict()
+_lock = threading.Lock()
+
 
 def compiled(
-    *, static: int, keep: int, **options: Any
+    *, static: int, regions: int, **options: Any
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
-    """`jax.jit` with the first `static` arguments static, for the last `keep` kinds of call."""
+    """`jax.jit` with the first `static` arguments static, for a program of about `regions`."""
 
     def decorate(function: Callable[..., T]) -> Callable[..., T]:
-        # JAX frees a program with the function that it was compiled from.
-        @lru_cache(keep)
-        def program(fixed: tuple[Any, ...], shapes: tuple[Any, ...]) -> Callable[..., T]:
-            return jax.jit(partial(function, *fixed), **options)
-
         @wraps(function)
         def call(*arguments: Any) -> T:
-            arrays = arguments[static:]
-            shapes = tuple([getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(arrays)])
-            return program(arguments[:static], shapes)(*arrays)
+            fixed, arrays = arguments[:static], arguments[static:]
+            shapes = [getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(arrays)]
+            key = function, fixed, tuple(shapes)
+            with _lock:
+                if key not in _kept:
+                    _make_room(regions)
+                    _kept[key] = jax.jit(partial(function, *fixed), **options), regions
+                _kept.move_to_end(key)
+                program, _ = _kept[key]
+            return program(*arrays)
 
         return call
 
     return decorate
+
+
+def _make_room(regions: int) -> None:
+    excess = regions + sum(size for _, size in _kept.values()) - MOST_REGIONS
+    while excess > 0:
+        _, (_, size) = _kept.popitem(last=False)
+        excess -= size

@@ -49,9 +49,11 @@ class _Stepwise:
 
         # XLA prefers 256-bit vectors even where wider ones are faster.
         options["xla_cpu_prefer_vector_width"] = 512
-        self._first = compiled(static=1, keep=96, compiler_options=options)(first)
-        self._extra = compiled(static=2, keep=32, donate_argnums=1, compiler_options=options)(extra)
-        self._second = compiled(static=1, keep=32, compiler_options=options)(second)
+        self._first = compiled(static=1, regions=200, compiler_options=options)(first)
+        self._extra = compiled(static=2, regions=450, donate_argnums=1, compiler_options=options)(
+            extra
+        )
+        self._second = compiled(static=1, regions=200, compiler_options=options)(second)
 
     def solve(self, spec: Spec, buffers: Operands[Buffer]) -> Solution:
         if spec.then is None:

@@ -48,7 +48,7 @@ def _solve(spec: Spec, buffers: Operands[Buffer]) -> Solution:
         return _for_any_device(spec, buffers)
 
 
-@compiled(static=1, keep=16)
+@compiled(static=1, regions=900)
 def _for_any_device(spec: Spec, buffers: Operands[Buffer]) -> Solution:
     cpu, gpu, tpu = (partial(solve_with, spec, PLANS[name]) for name in ("cpu", "gpu", "tpu"))
     return lax.platform_dependent(buffers, cpu=cpu, tpu=tpu, default=gpu)

@@ -85,7 +85,7 @@ def _keep(solution: Solution, spec: Spec, buffers: Operands[Buffer]) -> Parts:
         return placed_like(leaves, joined)
 
 
-@compiled(static=2, keep=16)
+@compiled(static=2, regions=250)
 def _of_rows(on_cpu: bool, spec: Spec, buffers: Operands[Buffer], solution: Solution) -> Parts:
     with standard_promotion(), forms_for(cpu=on_cpu):
         point = Point(spec, buffers, solution, only_dual=False)

@@ -81,7 +81,7 @@ def _codes(index: Input) -> Values:
     return xp.where(known if hidden is None else known & ~hidden, narrow, -1)
 
 
-@compiled(static=4, keep=64)
+@compiled(static=4, regions=60)
 def _run(
     function: OnRows,
     many: bool,

@@ -57,7 +57,7 @@ def _gather(shape: tuple[int, ...], solution: Solution, coordinates: list[Array]
     )
 
 
-_gather_jit = compiled(static=1, keep=64)(_gather)
+_gather_jit = compiled(static=1, regions=30)(_gather)
 
 
 def _without_repeats(array: np.ndarray) -> np.ndarray:

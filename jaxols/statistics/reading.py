@@ -63,13 +63,13 @@ def read_scalar(statistic: Callable[[ModuleType, Solution], Array], solution: So
         return statistic(np, solution)[()]
 
 
-@compiled(static=2, keep=256)
+@compiled(static=2, regions=40)
 def _read(statistic: Callable[..., Any], on_cpu: bool, *arguments: Any) -> Any:
     with standard_promotion(), forms_for(cpu=on_cpu):
         return statistic(*arguments)
 
 
-@compiled(static=1, keep=256)
+@compiled(static=1, regions=10)
 def _read_scalar(statistic: Callable[[ModuleType, Solution], Array], solution: Solution) -> Array:
     with standard_promotion():
         return guarded(statistic, solution)

@@ -132,4 +132,4 @@ def _fail_unlabelled(xp: Any, solution: Solution) -> Solution:
     return solution._replace(outcome=outcome)
 
 
-_fail_on_device = compiled(static=1, keep=16)(_fail_unlabelled)
+_fail_on_device = compiled(static=1, regions=10)(_fail_unlabelled)

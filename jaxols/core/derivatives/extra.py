@@ -33,7 +33,7 @@ def all_rows(point: Point, x: Array) -> Whitened:
     return Whitened(q, residual, data.weight, counts, codes)
 
 
-@compiled(static=1, keep=8)
+@compiled(static=1, regions=500)
 @partial(jax.checkpoint, static_argnums=0)
 def extra_tangent(
     spec: Spec,

@@ -41,7 +41,7 @@ class _Sums(NamedTuple):
     log_weight: Array
 
 
-@compiled(static=1, keep=16)
+@compiled(static=1, regions=500)
 def tangent(
     spec: Spec, buffers: Operands[Buffer], solution: Solution, changes: dict[str, Array]
 ) -> Solution:
