@@ -35,6 +35,11 @@ class Whitened(NamedTuple):
     def used(self) -> Array:
         return self.weigh(jnp.ones(self.residual.shape[-1], self.residual.dtype)) > 0
 
+    @property
+    def precision(self) -> Array:
+        """The weight of one copy of each row."""
+        return self.per_copy(self.weigh(jnp.ones(self.residual.shape[-1], self.residual.dtype)))
+
     def weigh(self, values: Array) -> Array:
         return values if self.weight is None else values * self.weight
 

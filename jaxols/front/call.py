@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxols.boundary.inputs import Input, Values, accept, check_indexes
 from jaxols.boundary.options import Options
-from jaxols.boundary.strided import Buffer, borrow
+from jaxols.boundary.strided import Buffer, Shape, borrow
 from jaxols.boundary.transfer import any_jax, as_jax, numpy_scope
 from jaxols.core.eager import solve_on_cpu
 from jaxols.core.engine import solve
@@ -40,7 +40,7 @@ class Call:
             self.arrays["codes"] = self.errors.codes
         self.in_jax = any_jax(self.arrays.values())
         if self.errors.labelled is not None and options.drop_missing:
-            self.run(lambda *_: None)  # Shapes get their own errors before they are combined.
+            self._specify({})  # Shapes get their own errors before they are combined.
             self.arrays["x_mask"] = self.errors.labelled & self.arrays.get("x_mask", True)
 
     def fit(self) -> Fit:
@@ -58,14 +58,17 @@ class Call:
             name: (as_jax(array), None) if self.in_jax else borrow(np.asarray(array))
             for name, array in self.arrays.items()
         }
-        described = tuple((n, a.shape, parts[n][1], a.dtype) for n, a in self.arrays.items())
-        x64 = jax.enable_x64.value or not self.in_jax
-        spec, many = specify(described, self.options, x64, self.errors.sandwich)
+        spec, many = self._specify({name: strides for name, (_, strides) in parts.items()})
         buffers: Any = Operands(**{name: buffer for name, (buffer, _) in parts.items()})
         if self.in_jax:
             return function(spec, buffers), many
         with numpy_scope():
             return jax.tree.map(np.asarray, function(spec, buffers)), many
+
+    def _specify(self, strides: dict[str, Shape | None]) -> tuple[Spec, bool]:
+        described = tuple((n, a.shape, strides.get(n), a.dtype) for n, a in self.arrays.items())
+        x64 = jax.enable_x64.value or not self.in_jax
+        return specify(described, self.options, x64, self.errors.sandwich)
 
 
 def _with_masks_applied(inputs: dict[str, Input]) -> dict[str, Values]:

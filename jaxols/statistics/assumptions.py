@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxols.core.derivatives.products import inner, where_finite
+from jaxols.core.derivatives.products import inner, root_or_zero, where_finite
 from jaxols.core.loops import materialise, total
 from jaxols.core.solution import Solution
 from jaxols.core.status import Note, has
@@ -46,8 +46,7 @@ def breusch_pagan(solution: Solution, rows: Kept) -> Significance:
     q, floor = rows.whitened.q, negligible(share.dtype)
     squares = jnp.square(shares(rows)) * n[..., None]
     squares = materialise(squares - inner(share, squares)[..., None])
-    used = share > 0
-    products = gram(q, jnp.where(used, jnp.sqrt(jnp.where(used, share, 1)), 0))
+    products = gram(q, root_or_zero(share))
     size = lax.stop_gradient(jnp.sqrt(jnp.diagonal(products, axis1=-2, axis2=-1)))
     size = jnp.where(size > 0, size, 1)
     mean, cross = (total(q * part[..., None, :], -1) / size for part in (share, share * squares))

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxols.core.derivatives.products import finite, matmul
+from jaxols.core.derivatives.products import finite, matmul, root_or_zero
 from jaxols.core.floats import reciprocal_power_of_two
 from jaxols.core.loops import total
 from jaxols.core.solution import Solution, whitener
@@ -32,12 +32,12 @@ def describe_columns(x: Array, weight: Array | None) -> Columns:
     else:
         first = jnp.take_along_axis(x, jnp.argmax(weight > 0, -1)[..., None, None], -1)
         summed = weight.sum(-1, keepdims=True)
-    used, summed = weight > 0, jnp.where(summed > 0, summed, 1)
+    summed = jnp.where(summed > 0, summed, 1)
     share = weight / summed
     mean = total((x - first) * share[..., None, :], -1)
     x = (x - first) - mean[..., None]
     scale = reciprocal_power_of_two(lax.stop_gradient(total(jnp.abs(x) * share[..., None, :], -1)))
-    products = gram(x * scale[..., None], jnp.where(used, jnp.sqrt(jnp.where(used, share, 1)), 0))
+    products = gram(x * scale[..., None], root_or_zero(share))
     squares = jnp.diagonal(products, axis1=-2, axis2=-1)
     spread = jnp.sqrt(jnp.where(squares > 0, squares, 1))
     size = jnp.where(squares > 0, spread / scale * jnp.sqrt(summed), 0)

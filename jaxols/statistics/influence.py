@@ -5,7 +5,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxols.core.derivatives.products import finite, inner, matmul, where_finite
+from jaxols.core.derivatives.products import finite, inner, matmul, root_or_zero, where_finite
 from jaxols.core.loops import materialise, total
 from jaxols.core.solution import Solution
 from jaxols.core.status import FAILED, Note, has
@@ -31,8 +31,7 @@ class Kept(NamedTuple):
 
 
 def keep(rows: Whitened) -> Kept:
-    leverage = materialise(rows.leverage())
-    precision = rows.per_copy(rows.weigh(jnp.ones_like(leverage)))
+    leverage, precision = materialise(rows.leverage()), rows.precision
     deleted = jnp.where(
         is_fitted_alone(leverage, leverage.dtype), 0, rows.residual / _room(leverage)
     )
@@ -52,7 +51,7 @@ def weighted_residuals(solution: Solution, rows: Kept) -> Array:
 
 def shares(rows: Kept) -> Array:
     """The weighted residuals over the root of RSS, and zero in the rows that are not used."""
-    return rows.whitened.residual * _root_precision(rows)
+    return rows.whitened.residual * root_or_zero(rows.whitened.precision)
 
 
 def has_residuals(solution: Solution) -> Array:
@@ -93,13 +92,12 @@ def cooks_distance(solution: Solution, rows: Kept) -> Array:
 
 def dffits(solution: Solution, rows: Kept) -> Array:
     odds = rows.leverage / _room(rows.leverage)
-    root_odds = jnp.where(odds > 0, jnp.sqrt(jnp.where(odds > 0, odds, 1)), 0)
-    return where_finite(jnp.multiply, studentized(solution, rows), root_odds)
+    return where_finite(jnp.multiply, studentized(solution, rows), root_or_zero(odds))
 
 
 def dfbetas(solution: Solution, rows: Kept) -> Array:
     _, unit = polar(finite(root(solution.design)))
-    pull = _root_precision(rows) / jnp.sqrt(_room(rows.leverage))
+    pull = root_or_zero(rows.whitened.precision) / jnp.sqrt(_room(rows.leverage))
     moves = matmul(rows.whitened.q.mT, unit.mT) * pull[..., None]
     moves = where_finite(jnp.multiply, studentized(solution, rows)[..., None], moves)
     return jnp.where(dropped(solution.design)[..., None, :], jnp.nan, moves)
@@ -107,12 +105,6 @@ def dfbetas(solution: Solution, rows: Kept) -> Array:
 
 def _used(solution: Solution, rows: Kept) -> Array:
     return rows.whitened.used & ~has(solution.outcome.flags, FAILED)[..., None]
-
-
-def _root_precision(rows: Kept) -> Array:
-    whitened = rows.whitened
-    precision = whitened.per_copy(whitened.weigh(jnp.ones_like(rows.leverage)))
-    return jnp.where(whitened.used, jnp.sqrt(jnp.where(whitened.used, precision, 1)), 0)
 
 
 def _room(leverage: Array) -> Array:

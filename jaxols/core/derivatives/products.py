@@ -24,6 +24,11 @@ def finite(values: Array) -> Array:
     return jnp.where(jnp.isfinite(values), values, 0)
 
 
+def root_or_zero(values: Array) -> Array:
+    """The square root of what is positive, and else zero, with a finite derivative everywhere."""
+    return jnp.where(values > 0, jnp.sqrt(jnp.where(values > 0, values, 1)), 0)
+
+
 def moving_where(condition: Array, values: Array) -> Array:
     """`values`, with derivatives only where the condition holds."""
     return jnp.where(condition, values, lax.stop_gradient(values))
