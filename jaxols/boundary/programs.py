@@ -8,12 +8,9 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from functools import partial, wraps
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import jax
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 MOST_REGIONS = 30_000
 
@@ -22,7 +19,7 @@ _kept: OrderedDict[Hashable, tuple[Callable[..., Any], int]] = OrderedDict()
 _lock = threading.Lock()
 
 
-def compiled(
+def compiled[**P, T](
     *, static: int, regions: int, **options: Any
 ) -> Callable[[Callable[P, T]], Callable[P, T]]:
     """`jax.jit` with the first `static` arguments static, for a program of about `regions`."""

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,6 @@ import numpy as np
 
 from jaxols.boundary.inputs import Values
 from jaxols.boundary.strided import Buffer
-
-T = TypeVar("T")
 
 
 @contextmanager
@@ -58,7 +56,7 @@ def on_one_cpu(values: Iterable[Any]) -> bool:
     return all([device.platform for device in array.devices()] == ["cpu"] for array in arrays)
 
 
-def placed_like(values: Iterable[Any], results: T) -> T:
+def placed_like[T](values: Iterable[Any], results: T) -> T:
     """`results` as JAX arrays, on the device that one of `values` is committed to, if any."""
     if any_jax(jax.tree.leaves(results)):
         return results
@@ -88,7 +86,7 @@ def as_jax(values: Values) -> Buffer:
     return Buffer(high, low=np.asarray(low, np.float32, order="C"))
 
 
-def fresh(tree: T) -> T:
+def fresh[T](tree: T) -> T:
     """New views of the NumPy leaves. JAX confuses one array object seen in both of its modes."""
     return jax.tree.map(lambda leaf: leaf.view() if isinstance(leaf, np.ndarray) else leaf, tree)
 

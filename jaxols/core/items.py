@@ -1,7 +1,6 @@
 """Moving solutions between the batch's axes and the (items, outcomes) that the steps work in."""
 
 import math
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +10,6 @@ from jaxols.boundary.strided import View
 from jaxols.core.loops import take
 from jaxols.core.problem import Problem
 from jaxols.core.solution import Solution
-
-T = TypeVar("T")
 
 
 def from_items(problem: Problem, solution: Solution) -> Solution:
@@ -25,7 +22,7 @@ def from_items(problem: Problem, solution: Solution) -> Solution:
     return Solution(jax.tree.map(per_design, design), outcomes_from_items(problem, outcome))
 
 
-def outcomes_from_items(problem: Problem, tree: T) -> T:
+def outcomes_from_items[T](problem: Problem, tree: T) -> T:
     spec = problem.spec
 
     def per_outcome(leaf: Array) -> Array:
@@ -42,7 +39,7 @@ def outcomes_from_items(problem: Problem, tree: T) -> T:
 
 
 def of_items(problem: Problem, items: Array, whole: Solution) -> Solution:
-    def read(part: T, at: Array) -> T:
+    def read[T](part: T, at: Array) -> T:
         return jax.tree.map(lambda leaf: take(_flat(problem, leaf), at), part)
 
     at_design, at_outcome = _places(problem, items)
@@ -59,7 +56,7 @@ def put_items(
 ) -> Solution:
     """`whole` with the `new` solutions of `items`, for the designs and outcomes that are True."""
 
-    def write(part: T, values: T, at: Array, where: Array) -> T:
+    def write[T](part: T, values: T, at: Array, where: Array) -> T:
         def put(leaf: Array, values: Array) -> Array:
             flat = _flat(problem, leaf)
             target = flat.at[jnp.where(where, at, len(flat))]

@@ -3,14 +3,11 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-
-T = TypeVar("T")
 
 # LLVM vectorises a reduction across its outputs only after unrolling it, which it does up to here.
 CHAIN = 16
@@ -54,7 +51,7 @@ def pick(array: Array, index: Array, axis: int) -> Array:
     return lax.dynamic_index_in_dim(array, index, axis, False, allow_negative_indices=False)
 
 
-def choose(condition: Array, new: T, old: T) -> T:
+def choose[T](condition: Array, new: T, old: T) -> T:
     """`where` on every leaf, with the condition along the leading axes."""
 
     def select(new: Array, old: Array) -> Array:
@@ -64,7 +61,7 @@ def choose(condition: Array, new: T, old: T) -> T:
     return jax.tree.map(select, new, old)
 
 
-def in_chunks(function: Callable[[Array], T], total: int, most: int) -> T:
+def in_chunks[T](function: Callable[[Array], T], total: int, most: int) -> T:
     """`function(arange(total))`, at most `most` indices at a time. Results have them first."""
     width = even_width(total, most)
     first = jnp.arange(width)
@@ -89,7 +86,7 @@ def in_chunks(function: Callable[[Array], T], total: int, most: int) -> T:
     return lax.fori_loop(0, ceil_div(total, width), step, empty)
 
 
-def revisit(function: Callable[[Array, T], T], state: T, pending: Array, width: int) -> T:
+def revisit[T](function: Callable[[Array, T], T], state: T, pending: Array, width: int) -> T:
     """Pass `state` through `function(indices, state)` until all pending indices were seen.
 
     Each round has `width` indices. The last is filled up with repeats of its final index.
@@ -111,7 +108,7 @@ def revisit(function: Callable[[Array, T], T], state: T, pending: Array, width: 
     return when(pending.any(), rounds, state)
 
 
-def when(condition: Array, function: Callable[[T], T], state: T) -> T:
+def when[T](condition: Array, function: Callable[[T], T], state: T) -> T:
     # Unlike `lax.cond`, a loop updates its state in place and keeps XLA's CPU threads.
     return lax.while_loop(
         lambda carry: carry[0], lambda carry: (~carry[0], function(carry[1])), (condition, state)

@@ -1,7 +1,7 @@
 """Reading a problem's rows, a cache-sized tile at a time."""
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,8 +11,6 @@ from jaxols.boundary.strided import Buffer, View
 from jaxols.boundary.wide import Wide, fetch
 from jaxols.core.loops import ceil_div, in_chunks, take
 from jaxols.core.problem import Problem
-
-T = TypeVar("T")
 
 
 class Frame(NamedTuple):
@@ -85,7 +83,7 @@ class Cut(NamedTuple):
         return self.pieces * self.length
 
 
-def sweep(
+def sweep[T](
     problem: Problem,
     items: Array,
     cut: Cut,

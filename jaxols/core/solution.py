@@ -1,6 +1,6 @@
 """What the core keeps of each regression: enough for every statistic, and nothing row-sized."""
 
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,6 @@ from jaxols.core.loops import materialise, sums, take
 from jaxols.core.problem import Spec
 from jaxols.core.status import DESIGN_WORK, FAILED, Note, Status, bit, has
 from jaxols.core.survey import Survey
-
-T = TypeVar("T")
 
 _SLACK_OF_ONE = 2048
 
@@ -225,7 +223,7 @@ def _items_first(leaf: Array) -> Array:
     return jnp.moveaxis(materialise(leaf) if leaf.size > leaf.shape[-1] else leaf, -1, 0)
 
 
-def cast(tree: T, dtype: np.dtype) -> T:
+def cast[T](tree: T, dtype: np.dtype) -> T:
     def convert(leaf: Array) -> Array:
         return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
 

@@ -10,7 +10,7 @@ import os
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -19,8 +19,6 @@ from jaxols.boundary.strided import Buffer, Shape, View, aligned_empty
 from jaxols.boundary.transfer import any_traced, host, numpy_scope, on_one_cpu
 from jaxols.core.loops import ceil_div
 from jaxols.core.problem import Operands, Spec
-
-T = TypeVar("T")
 
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 # Less work than this does not pay for a thread.
@@ -46,7 +44,7 @@ class Shares(NamedTuple):
         along = slice(start, start + self.width) if array.shape[self.axis] > 1 else slice(None)
         return (*[slice(None)] * self.axis, along)
 
-    def of_tree(self, tree: T, start: int) -> T:
+    def of_tree[T](self, tree: T, start: int) -> T:
         return jax.tree.map(lambda leaf: leaf[self.within(leaf, start)], tree)
 
     def joined_shape(self, part: Shape) -> Shape:
@@ -83,7 +81,7 @@ def cache_sized(shape: Shape, values: int, arrays: list[object]) -> Shares | Non
     return Shares.of(axis, shape[axis], ceil_div(values, _LEAST_VALUES))
 
 
-def solve_shares(
+def solve_shares[T](
     solve: Callable[..., T], spec: Spec, buffers: Operands[Buffer], shares: Shares, *batched: object
 ) -> T:
     """`solve(spec, buffers, *batched)` of each share, as in `run_shares`."""
@@ -101,7 +99,7 @@ def solve_shares(
     return run_shares(solve_share, shares)
 
 
-def run_shares(function: Callable[[int], T], shares: Shares) -> T:
+def run_shares[T](function: Callable[[int], T], shares: Shares) -> T:
     """`function` of each start, on threads, with the results joined in NumPy arrays."""
     # glibc keeps freed memory up to twice the largest block that it has seen freed. Without this
     # one, which is never touched, each share would get new pages and pay a fault for every one.

@@ -1,7 +1,7 @@
 """The arguments of one call, checked, and handed to the core in their own library's way."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,8 +18,6 @@ from jaxols.front.covariances import Covariance, choose_errors
 from jaxols.front.layout import specify
 from jaxols.statistics.fit import Fit
 from jaxols.statistics.sandwich import fail_unlabelled
-
-T = TypeVar("T")
 
 
 class Call:
@@ -52,7 +50,7 @@ class Call:
     def solve(self) -> tuple[Solution, bool]:
         return self.run(solve if self.in_jax else solve_on_cpu)
 
-    def run(self, function: Callable[[Spec, Operands[Buffer]], T]) -> tuple[T, bool]:
+    def run[T](self, function: Callable[[Spec, Operands[Buffer]], T]) -> tuple[T, bool]:
         """The result in the arguments' library, and whether `y` has an axis of outcomes."""
         parts = {
             name: (as_jax(array), None) if self.in_jax else borrow(np.asarray(array))

@@ -118,7 +118,7 @@ def of_one(checks: Diagnostics, *measures: str) -> list[np.ndarray]:
         raise TypeError(f"This plot takes jaxols.diagnose(X, y), got {type(checks).__name__}")
     if batch := checks.fit.batch_shape:
         raise ValueError(f"This plot is of one regression; choose checks[i] from the batch {batch}")
-    if np.isnan(checks.fit.rss):
+    if np.isnan(np.asarray(checks.fit.rss)):
         raise ValueError(f"There is nothing to plot. {checks.fit.summary()}")
     return [np.asarray(getattr(checks, measure), np.float64) for measure in measures]
 

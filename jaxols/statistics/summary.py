@@ -73,7 +73,7 @@ def _of_one(fit: "Fit", terms: list[str]) -> list[Block]:
     if status & FAILED:
         return [[f"{title}: it failed."], notes]
 
-    coef, errors, log_p = fit.coef, fit.stderr, fit.log_pvalues
+    coef, errors, log_p = map(np.asarray, (fit.coef, fit.stderr, fit.log_pvalues))
     columns = _column(coef), _column(errors), _column(fit.tvalues, 3), map(_probability, log_p)
     rows = list(zip(terms, *columns, map(_mark, log_p), strict=True))
     header = "", "Estimate", "Std. Error", "t value", "Pr(>|t|)", ""
@@ -148,7 +148,7 @@ def _residual_quantiles(fit: "Fit", X: Any, y: Any, by_row: dict[str, Any]) -> T
 def _of_batch(fit: "Fit", terms: list[str]) -> list[Block]:
     size, status = math.prod(fit.batch_shape), np.asarray(fit.status)
     title = f"{size:,} linear regressions, batch shape {fit.batch_shape}"
-    coef = fit.coef.reshape(size, len(terms))
+    coef = np.reshape(fit.coef, (size, len(terms)))
     rows = [_spread(term, coef[:, j]) for j, term in enumerate(terms[:_ROWS_ON_A_SCREEN])]
     header = "", "Defined", "Min", "1Q", "Median", "3Q", "Max"
     if len(terms) > len(rows):

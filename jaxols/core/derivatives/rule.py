@@ -8,7 +8,7 @@ of the solution, which has a tangent of its own, so higher orders follow too.
 
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,8 +25,6 @@ from jaxols.core.loops import anywhere
 from jaxols.core.problem import Operands, Spec
 from jaxols.core.solution import Design, Outcome, Solution, repack, triangle
 from jaxols.core.status import FAILED, Note, has
-
-Part = TypeVar("Part")
 
 
 class _Sums(NamedTuple):
@@ -137,7 +135,7 @@ def _root(root: Array, square_tangent: Array) -> Array:
     return square_tangent / jnp.where(root > 0, 2 * root, 1)
 
 
-def only_where(where: Array, tangents: Part, primals: Part) -> Part:
+def only_where[Part](where: Array, tangents: Part, primals: Part) -> Part:
     def select(primal: Array, tangent: Array | None) -> Array | None:
         if tangent is None:
             return None
