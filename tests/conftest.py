@@ -1,9 +1,13 @@
 import gc
+import os
 
 import jax
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+
+from jaxols.core import eager
+from jaxols.core.engine import gpu_plan
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -30,6 +34,8 @@ def pytest_configure(config):
     # Neighbouring tests share compiled programs, so each worker of `pytest -n` takes a run of them.
     if config.getoption("dist", None) == "load":
         config.option.dist = "worksteal"
+    # Each worker would otherwise take most of the card's memory.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     # Tracing makes millions of long-lived objects, which the collector would visit over and over.
     gc.set_threshold(100_000)
     # Source locations in the programs are a twentieth of the time to compile them.
@@ -56,3 +62,21 @@ def x64():
 def _quick_compiler(request):
     """Skip LLVM's optimisations, except in the tests of rounding."""
     jax.config.update("jax_disable_most_optimizations", not is_about_rounding(request.path))
+
+
+class OnGpu(eager._Stepwise):
+    def solve(self, spec, buffers):
+        gpu = jax.devices()[0]
+        with jax.default_device(gpu):
+            return jax.device_get(super().solve(spec, jax.device_put(buffers, gpu)))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _numpy_arrays_on_the_gpu():
+    """Where there is one, so that every test of an answer is a test of the GPU's."""
+    with pytest.MonkeyPatch.context() as patch:
+        if jax.default_backend() == "gpu":
+            solver = OnGpu(gpu_plan())
+            patch.setattr(eager, "_ONE_CORE", solver)
+            patch.setattr(eager, "_ALL_CORES", solver)
+        yield

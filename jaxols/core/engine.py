@@ -15,7 +15,7 @@ from jaxols.boundary.transfer import any_traced, eager_scope, on_device, on_one_
 from jaxols.core.derivatives.extra import extra_tangent
 from jaxols.core.derivatives.rule import tangent
 from jaxols.core.eager import solve_on_cpu
-from jaxols.core.ladder import climb, first_pass, rungs
+from jaxols.core.ladder import climb_all, first_pass
 from jaxols.core.plan import PLANS, Plan
 from jaxols.core.problem import Operands, Spec, posed
 from jaxols.core.second_pass import second_pass
@@ -30,9 +30,7 @@ def solve(spec: Spec, buffers: Operands[Buffer]) -> Solution:
 def solve_with(spec: Spec, plan: Plan, buffers: Operands[Buffer]) -> Solution:
     """The whole ladder as one traced computation."""
     with posed(spec, buffers, plan) as problem:
-        solution = first_pass(problem)
-        for rung in rungs(spec):
-            solution = climb(problem, rung, solution)
+        solution = climb_all(problem, first_pass(problem))
         return with_extra(solution, second_pass(problem, solution)) if spec.then else solution
 
 
@@ -50,8 +48,16 @@ def _solve(spec: Spec, buffers: Operands[Buffer]) -> Solution:
 
 @compiled(static=1, regions=900)
 def _for_any_device(spec: Spec, buffers: Operands[Buffer]) -> Solution:
-    cpu, gpu, tpu = (partial(solve_with, spec, PLANS[name]) for name in ("cpu", "gpu", "tpu"))
-    return lax.platform_dependent(buffers, cpu=cpu, tpu=tpu, default=gpu)
+    plans = {"cpu": PLANS["cpu"], "tpu": PLANS["tpu"], "default": gpu_plan()}
+    return lax.platform_dependent(
+        buffers, **{name: partial(solve_with, spec, plan) for name, plan in plans.items()}
+    )
+
+
+def gpu_plan() -> Plan:
+    device = jax.local_devices()[0]
+    hopper = device.device_kind.startswith("NVIDIA") and float(device.compute_capability) >= 9
+    return PLANS["hopper" if hopper else "gpu"]
 
 
 def _add_batch_axis(

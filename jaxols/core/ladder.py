@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxols.core.careful import solve_carefully
 from jaxols.core.constant import find_constant
 from jaxols.core.few_rows import solve_few_rows
+from jaxols.core.gpu.route import solve_in_threads
 from jaxols.core.items import from_items, of_items, put_items
 from jaxols.core.loops import LANES, choose, in_chunks, revisit, when
 from jaxols.core.minimum_norm import minimise_norm, solve_dual
@@ -18,7 +19,7 @@ from jaxols.core.normal import solve_normal
 from jaxols.core.problem import Problem, Spec
 from jaxols.core.refine import refine
 from jaxols.core.solution import Design, Outcome, Solution, cast
-from jaxols.core.status import Status, Todo, has
+from jaxols.core.status import TODO, Status, Todo, has
 
 
 class Rung(NamedTuple):
@@ -60,8 +61,10 @@ def first_pass(problem: Problem) -> Solution:
     """A solution of every regression, with the batch axes first."""
     if problem.spec.void:
         return _void(problem.spec)
-    route = partial(_route(problem.spec), problem)
-    return from_items(problem, in_chunks(route, problem.items, _chunk(problem)))
+    spec, route = problem.spec, _route(problem.spec)
+    if route is solve_normal and problem.plan.thread_solves(spec.n, spec.k, problem.block):
+        route = solve_in_threads
+    return from_items(problem, in_chunks(partial(route, problem), problem.items, _chunk(problem)))
 
 
 def climb(problem: Problem, rung: Rung, solution: Solution) -> Solution:
@@ -95,6 +98,18 @@ def climb(problem: Problem, rung: Rung, solution: Solution) -> Solution:
         return when(has(solution.outcome.flags, rung.todo).any(), in_one_round, solution)
     pending = has(of_items(problem, every, solution).outcome.flags, rung.todo).any(1)
     return revisit(in_rounds, solution, pending, _round(problem))
+
+
+def climb_all(problem: Problem, solution: Solution) -> Solution:
+    def every_rung(solution: Solution) -> Solution:
+        for rung in rungs(problem.spec):
+            solution = climb(problem, rung, solution)
+        return solution
+
+    if problem.plan.cpu or not rungs(problem.spec):
+        return every_rung(solution)
+    # A decision is slow on an accelerator, and for most data this is the only one.
+    return when(has(solution.outcome.flags, TODO).any(), every_rung, solution)
 
 
 def outstanding(solution: Solution) -> Array:

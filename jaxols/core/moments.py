@@ -1,15 +1,18 @@
 """The cross-products of [1 X y], in one pass over the rows. This is where the time goes."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxols.core.gpu.products import warp_products
+from jaxols.core.gpu.warp import repeat
 from jaxols.core.lanes import RUN, lane_products, places
 from jaxols.core.loops import CHAIN, LANES, materialise, sums, take, total
 from jaxols.core.problem import Problem
-from jaxols.core.rows import Cut, Frame, Tile, sweep
+from jaxols.core.rows import Cut, Frame, Tile, read, sweep
 
 
 class Moments(NamedTuple):
@@ -22,14 +25,24 @@ class Moments(NamedTuple):
     error: float
     """A generous estimate of their rounding error, relative to the norms of the two columns."""
 
+    @staticmethod
+    def of_triangle(problem: Problem, packed: Array, chain: int) -> "Moments":
+        """From the lower triangle of one outcome's products, row by row: (products, items)."""
+        p = problem.spec.p
+        left, right = np.tril_indices(p + 1)
+        place = np.zeros((p + 1, p + 1), np.int32)
+        place[left, right] = place[right, left] = np.arange(len(left))
+        return Moments(take(packed, place[:, :p]), packed[-1:], rounding_error(problem, chain))
+
 
 def moments(problem: Problem, items: Array, frame: Frame) -> Moments:
     spec = problem.spec
     kernel = problem.plan.kernel(
         problem.items, spec.n, spec.p + problem.block, problem.block, problem.selective
     )
-    cross, squares, chain = _KERNELS[kernel](problem, items, frame)
-    return Moments(cross, squares, rounding_error(problem, chain))
+    return _KERNELS["matmul" if kernel == "warps" and frame.scale is not None else kernel](
+        problem, items, frame
+    )
 
 
 def rounding_error(problem: Problem, chain: int) -> float:
@@ -39,25 +52,38 @@ def rounding_error(problem: Problem, chain: int) -> float:
     return problem.eps * (2 + min(chain, 256) / 16)
 
 
-def _fused(problem: Problem, items: Array, frame: Frame) -> tuple[Array, Array, int]:
+def _fused(problem: Problem, items: Array, frame: Frame) -> Moments:
     """One scalar accumulator for each product. Copies nothing, but costs a cycle per two."""
-    p = problem.spec.p
-    left, right = np.tril_indices(p + 1)
-
-    def products(tile: Tile, frame: Frame) -> list[Array]:
-        blocks = tile.columns(frame, problem.options.intercept)
-        columns = [block[:, 0, :, j] for block in blocks for j in range(block.shape[-1])]
-        return sums([lax.mul(columns[i], columns[j]) for i, j in zip(left, right, strict=True)], 1)
-
-    cut = Cut.of(problem.spec.n, 128)
-    parts = sweep(problem, items, cut, 1 + len(left) / cut.length, products, frame)
-    packed = total(jnp.stack(parts), 2)
-    place = np.zeros((p + 1, p + 1), np.int32)
-    place[left, right] = place[right, left] = np.arange(len(left))
-    return take(packed, place[:, :p]), packed[-1:], cut.length
+    cut, columns = Cut.of(problem.spec.n, 128), problem.spec.p + 1
+    per_row = 1 + columns * (columns + 1) / 2 / cut.length
+    parts = sweep(problem, items, cut, per_row, partial(_each_product, problem), frame)
+    return Moments.of_triangle(problem, total(jnp.stack(parts), 2), cut.length)
 
 
-def _lanes(problem: Problem, items: Array, frame: Frame) -> tuple[Array, Array, int]:
+def _serial(problem: Problem, items: Array, frame: Frame) -> Moments:
+    """`_fused` in one thread of a GPU, as many rows at a time as its registers hold."""
+    n, columns = problem.spec.n, problem.spec.p + 1
+    length = min(n, problem.plan.thread_rows)
+
+    def products(first: Array, length: int) -> Array:
+        tile = read(problem, items, jnp.full((1, 1), first), length)
+        return jnp.stack(_each_product(problem, tile, frame))
+
+    packed = jnp.zeros((columns * (columns + 1) // 2, 1), problem.dtype)
+    packed = repeat(n // length, lambda i, sums: sums + products(i * length, length), packed)
+    if n % length:
+        packed += products(jnp.asarray(n - n % length), n % length)
+    return Moments.of_triangle(problem, packed, n)
+
+
+def _each_product(problem: Problem, tile: Tile, frame: Frame) -> list[Array]:
+    blocks = tile.columns(frame, problem.options.intercept)
+    columns = [block[:, 0, :, j] for block in blocks for j in range(block.shape[-1])]
+    pairs = zip(*np.tril_indices(len(columns)), strict=True)
+    return sums([lax.mul(columns[i], columns[j]) for i, j in pairs], 1)
+
+
+def _lanes(problem: Problem, items: Array, frame: Frame) -> Moments:
     """Transpose runs of rows in cache, and multiply them as vectors."""
     p = problem.spec.p
 
@@ -70,10 +96,11 @@ def _lanes(problem: Problem, items: Array, frame: Frame) -> tuple[Array, Array, 
     place = places(p + 1)
     per_row = p + 2 + (place.max() + 1) * LANES / cut.length
     packed = total(sweep(problem, items, cut, per_row, products, frame), 1).T
-    return take(packed, place[:, :p]), packed[place[p, p]][None], 2 * CHAIN
+    error = rounding_error(problem, 2 * CHAIN)
+    return Moments(take(packed, place[:, :p]), packed[place[p, p]][None], error)
 
 
-def _matmul(problem: Problem, items: Array, frame: Frame) -> tuple[Array, Array, int]:
+def _matmul(problem: Problem, items: Array, frame: Frame) -> Moments:
     """The device's matrix product: best for many columns, and for many outcomes."""
     spec = problem.spec
 
@@ -87,7 +114,13 @@ def _matmul(problem: Problem, items: Array, frame: Frame) -> tuple[Array, Array,
 
     cut = Cut.of(spec.n, max(1024, 32 * spec.p))
     cross, squares = sweep(problem, items, cut, spec.p + 2 * problem.block, products, frame)
-    return jnp.moveaxis(total(cross, 1), 0, -1), total(squares, 1).T, cut.length
+    error = rounding_error(problem, cut.length)
+    return Moments(jnp.moveaxis(total(cross, 1), 0, -1), total(squares, 1).T, error)
 
 
-_KERNELS = {"fused": _fused, "lanes": _lanes, "matmul": _matmul}
+def _warps(problem: Problem, items: Array, frame: Frame) -> Moments:
+    packed, chain = warp_products(problem, items, frame.shift)
+    return Moments.of_triangle(problem, packed.T, chain)
+
+
+_KERNELS = {"fused": _fused, "lanes": _lanes, "matmul": _matmul, "warps": _warps, "serial": _serial}

@@ -14,20 +14,24 @@ from jaxols.core.rank import TRUSTED, column_noise
 from jaxols.core.rows import Frame
 from jaxols.core.solution import Solution, assemble, mean_pair, pack
 from jaxols.core.status import Note, Status, Todo, bit
-from jaxols.core.survey import survey
+from jaxols.core.survey import Survey, survey
 
 
 def solve_normal(problem: Problem, items: Array) -> Solution:
-    """Solve as if every design had full rank, and flag those that need more than that.
-
-    Small matrices have the items as their last axis, so that each operation is a vector one.
-    """
-    spec, options, k = problem.spec, problem.options, problem.spec.k
+    """Solve as if every design had full rank, and flag those that need more than that."""
     found = survey(problem, items)
+    return solve_moments(problem, found, moments(problem, items, first_frame(problem, found)))
+
+
+def first_frame(problem: Problem, found: Survey) -> Frame:
     # Any used row is close enough to the mean to take an offset away.
-    cross, squares, error = summed = moments(
-        problem, items, Frame(found.anchor if options.intercept else None)
-    )
+    return Frame(found.anchor if problem.options.intercept else None)
+
+
+def solve_moments(problem: Problem, found: Survey, summed: Moments) -> Solution:
+    """Small matrices have the items as their last axis, so that each operation is a vector one."""
+    spec, options, k = problem.spec, problem.options, problem.spec.k
+    cross, squares, error = summed
     sizes = _squared_norms(summed)[options.intercept :]
     weight, raw_sizes, anchor = found.weight, sizes[:k], found.anchor.T
     if options.intercept:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -16,15 +16,13 @@ from jaxols.boundary.options import Options
 from jaxols.boundary.strided import Buffer, Shape, View, address
 from jaxols.boundary.transfer import standard_promotion
 from jaxols.core.loops import LANES, ceil_div, even_width, forms_for
-from jaxols.core.plan import Plan
-
-T = TypeVar("T")
+from jaxols.core.plan import PLANS, Plan
 
 # A matrix of this many values fills the vectors by itself, and alone it stays in the first cache.
 _VECTORISES_ALONE = 3000
 
 
-class Operands(NamedTuple, Generic[T]):
+class Operands[T](NamedTuple):
     """The arrays of a problem. After the batch axes `X` is (n, k), `ridge` (), the others (n,)."""
 
     X: T
@@ -164,6 +162,10 @@ class Problem:
         self.blocks = ceil_div(self.outcomes, self.block)
         self.items = math.prod(spec.design_shape) * self.blocks
 
+    def for_one_thread(self) -> "Problem":
+        """The same problem, for code that a single thread of a GPU runs."""
+        return Problem(self.spec, self.buffers, PLANS["thread"])
+
     @property
     def selective(self) -> bool:
         """Whether rows can be weighted or left out."""
@@ -194,7 +196,7 @@ class Problem:
         # Items are the contiguous axis of the small matrices. A few of them vectorise worst.
         return most // LANES * LANES if min(most, self.items) >= LANES else 1
 
-    def each_matrix(self, function: Callable[..., T], *arrays: Array) -> T:
+    def each_matrix[T](self, function: Callable[..., T], *arrays: Array) -> T:
         """`vmap(function)(*arrays)`, for a function that calls `lax.linalg`.
 
         On CPU, jaxlib hands a batch of matrices to XLA's thread pool and blocks until they are
