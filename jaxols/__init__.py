@@ -5,6 +5,8 @@ from jaxols.core.status import Status
 from jaxols.front.arrays import lstsq, ols
 from jaxols.front.covariances import HAC, Cluster
 from jaxols.front.diagnose import diagnose
+from jaxols.front.grouped import grouped
+from jaxols.front.rolling import rolling
 from jaxols.statistics.diagnostics import Diagnostics
 from jaxols.statistics.fit import Fit, anova
 from jaxols.statistics.hypotheses import Significance
@@ -18,7 +20,9 @@ __all__ = [
     "Status",
     "anova",
     "diagnose",
+    "grouped",
     "lstsq",
     "ols",
     "plot",
+    "rolling",
 ]

@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxols.boundary.lazy import Columns
+
 Values = np.ndarray | jax.Array
 
 
@@ -60,6 +62,8 @@ def result_dtype(dtypes: tuple[np.dtype, ...], widest: np.dtype) -> np.dtype:
 
 
 def _as_input(name: str, value: Any) -> Input:
+    if isinstance(value, Columns):
+        return Input(value)  # type: ignore[arg-type]
     hidden = None
     if isinstance(value, np.ma.MaskedArray):
         hidden = np.ma.getmaskarray(value) if np.ma.is_masked(value) else None

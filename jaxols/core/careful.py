@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxols.core.centred import centred_factor, column_norms
+from jaxols.core.centred import Centred, centred_factor, column_norms
 from jaxols.core.constant import may_be_constant
 from jaxols.core.floats import is_moderate
 from jaxols.core.loops import largest, total
@@ -12,13 +12,16 @@ from jaxols.core.problem import Problem
 from jaxols.core.rank import TRUSTED, Revealed, column_noise, reveal
 from jaxols.core.solution import Solution, as_slack, assemble, pack
 from jaxols.core.status import Note, Status, Todo, bit
-from jaxols.core.survey import survey
+from jaxols.core.survey import Survey, survey
 
 
 def solve_carefully(problem: Problem, items: Array) -> Solution:
-    spec, options, k = problem.spec, problem.options, problem.spec.k
     found = survey(problem, items)
-    centred = centred_factor(problem, items, found)
+    return solve_centred(problem, found, centred_factor(problem, items, found))
+
+
+def solve_centred(problem: Problem, found: Survey, centred: Centred) -> Solution:
+    spec, options, k = problem.spec, problem.options, problem.spec.k
     columns, unit, means, root_weight, shifted_norms, finite, error = centred
     rows, penalised = columns.shape[1], found.ridge > 0
 

@@ -48,12 +48,12 @@ def centred_factor(problem: Problem, items: Array, found: Survey) -> Centred:
     if frame.shift is not None:
         # The first row of the factor holds what the shift left of each mean.
         ones = columns[0, 0]
-        means = _as_mean(frame.shift.T / scale, columns[1:, 0] / ones / scale)
+        means = as_mean(frame.shift.T / scale, columns[1:, 0] / ones / scale)
         columns, root_weight = columns[1:, 1:], ones / frame.weight_scale
     return Centred(columns, scale * frame.weight_scale, means, root_weight, norms, finite.T, error)
 
 
-def _as_mean(shift: Array, rest: Array) -> Pair:
+def as_mean(shift: Array, rest: Array) -> Pair:
     """`mean_pair`, except where the digits that it splits off would be flushed to zero."""
     info, (high, low) = jnp.finfo(shift.dtype), mean_pair(shift, rest)
     minute = jnp.abs(shift + rest) < info.tiny / info.eps

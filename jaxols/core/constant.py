@@ -8,7 +8,7 @@ from jaxols.core.loops import materialise, total
 from jaxols.core.problem import Problem
 from jaxols.core.rows import Cut, Tile, sweep
 from jaxols.core.solution import Solution
-from jaxols.core.status import Note, Todo, bit, has
+from jaxols.core.status import FAILED, Note, Todo, bit, has
 from jaxols.core.survey import Survey, survey
 
 
@@ -37,19 +37,27 @@ def find_constant(problem: Problem, items: Array, solution: Solution) -> Solutio
     cut = Cut.of(problem.spec.n, 1024)
     parts = sweep(problem, items, cut, problem.block, step, x_first, y_first, scale)
     spread, y_sum, y_squares = (total(part, 1) for part in parts)
-    constant = (spread == 0) & (x_first != 0)
-    centred = constant.any(1, keepdims=True)
     variation = y_squares - y_sum * (y_sum / found.weight[:, None])
+    # Only an outcome that is exactly constant may come out as zero.
+    variation = jnp.maximum(variation, problem.eps * y_squares)
+    return with_constant(solution, spread == 0, found.anchor, jnp.sqrt(variation) / scale)
+
+
+def with_constant(solution: Solution, flat: Array, row: Array, variation: Array) -> Solution:
+    """Given which columns are `flat`, a `row` of [X y], and the norm of y about its mean."""
+    (design, outcome), (x, y) = solution, jnp.split(row, [flat.shape[1]], 1)
+    constant = flat & (x != 0)
+    centred = constant.any(1, keepdims=True)
 
     # A constant outcome is a multiple of the constant column, and nothing else.
     carrier = constant & (design.slack == 0)
-    exact = carrier.any(1, keepdims=True) & (y_squares == 0) & ~has(outcome.flags, Note.PENALISED)
-    multiple = jnp.where(carrier[:, None], y_first[..., None] / x_first[:, None], 0 * outcome.coef)
-    total_norm = jnp.sqrt(jnp.maximum(variation, 0)) / scale
+    exact = carrier.any(1, keepdims=True) & (variation == 0)
+    exact &= ~has(outcome.flags, FAILED | Note.PENALISED)
+    multiple = jnp.where(carrier[:, None], y[..., None] / x[:, None], 0 * outcome.coef)
     outcome = outcome._replace(
         coef=jnp.where(exact[..., None], multiple, outcome.coef),
         residual_norm=jnp.where(exact, 0, outcome.residual_norm),
-        total_norm=jnp.where(centred, total_norm, outcome.total_norm),
+        total_norm=jnp.where(centred, variation, outcome.total_norm),
         flags=outcome.flags | bit(Note.CENTRED, centred),
         constant=jnp.zeros_like(outcome.flags) + lax.argmax(constant, 1, jnp.int32)[:, None],
     )

@@ -16,6 +16,14 @@ from jaxols.core.solution import Solution, with_extra
 from jaxols.core.status import TODO
 from jaxols.core.threads import is_small, share_out, solve_shares
 
+# XLA prefers 256-bit vectors even where wider ones are faster.
+_WIDE_VECTORS = {"xla_cpu_prefer_vector_width": 512}
+ONE_THREAD = _WIDE_VECTORS | {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+    "xla_cpu_multi_thread_eigen": False,
+}
+"""The compiler's options for a program that has one core to itself."""
+
 
 def solve_on_cpu(spec: Spec, buffers: Operands[Buffer]) -> Solution:
     """Solve and wait for the result, whose leaves may be NumPy or JAX arrays."""
@@ -30,7 +38,7 @@ def solve_on_cpu(spec: Spec, buffers: Operands[Buffer]) -> Solution:
 class _Stepwise:
     """The ladder as separate programs, so that a step is compiled only once data needs it."""
 
-    def __init__(self, plan: Plan, **options: Any) -> None:
+    def __init__(self, plan: Plan, options: dict[str, Any] = _WIDE_VECTORS) -> None:
         def first(spec: Spec, buffers: Operands[Buffer]) -> tuple[Solution, Array]:
             with posed(spec, buffers, plan) as problem:
                 solution = first_pass(problem)
@@ -47,8 +55,6 @@ class _Stepwise:
             with posed(spec, buffers, plan) as problem:
                 return second_pass(problem, solution)
 
-        # XLA prefers 256-bit vectors even where wider ones are faster.
-        options["xla_cpu_prefer_vector_width"] = 512
         self._first = compiled(static=1, regions=200, compiler_options=options)(first)
         self._extra = compiled(static=2, regions=450, donate_argnums=1, compiler_options=options)(
             extra
@@ -72,8 +78,4 @@ class _Stepwise:
 
 
 _ALL_CORES = _Stepwise(PLANS["cpu"])
-_ONE_CORE = _Stepwise(
-    PLANS["core"],
-    xla_disable_hlo_passes="cpu-parallel-task-assigner",
-    xla_cpu_multi_thread_eigen=False,
-)
+_ONE_CORE = _Stepwise(PLANS["core"], ONE_THREAD)

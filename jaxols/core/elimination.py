@@ -68,7 +68,7 @@ def _unpacked(table: Array, explained: Array) -> Eliminated:
     return Eliminated(diagonal(table), combination, explained)
 
 
-def allowed_growth(problem: Problem, error: float) -> float:
+def allowed_growth(problem: Problem, error: float | Array) -> float | Array:
     """The most that a table with this relative error may magnify it."""
     return (1e-4 if problem.options.method == "cholesky" else problem.tolerance) / error
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -48,9 +49,14 @@ def _solve(spec: Spec, buffers: Operands[Buffer]) -> Solution:
 
 @compiled(static=1, regions=900)
 def _for_any_device(spec: Spec, buffers: Operands[Buffer]) -> Solution:
+    return on_any_device(partial(solve_with, spec), buffers)
+
+
+def on_any_device[T](function: Callable[[Plan, T], Solution], arguments: T) -> Solution:
+    """`function` with the plan of whichever device the program is compiled for."""
     plans = {"cpu": PLANS["cpu"], "tpu": PLANS["tpu"], "default": gpu_plan()}
     return lax.platform_dependent(
-        buffers, **{name: partial(solve_with, spec, plan) for name, plan in plans.items()}
+        arguments, **{name: partial(function, plan) for name, plan in plans.items()}
     )
 
 

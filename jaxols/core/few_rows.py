@@ -8,7 +8,7 @@ from jaxols.core.constant import may_be_constant
 from jaxols.core.elimination import allowed_growth, diagonal, eliminate
 from jaxols.core.floats import is_moderate, norm, reciprocal_power_of_two
 from jaxols.core.loops import largest, materialise, total
-from jaxols.core.moments import rounding_error
+from jaxols.core.moments import product_error
 from jaxols.core.problem import Problem
 from jaxols.core.rows import Frame, read
 from jaxols.core.solution import Solution, assemble, mean_pair, pack_dual
@@ -45,7 +45,7 @@ def solve_few_rows(problem: Problem, items: Array) -> Solution:
     a = eliminated.solution
     slopes = jnp.einsum("mns,snk->mks", a, Z, precision="highest") / scale[:, None]
     growth = eliminated.growth(total(jnp.square(eliminated.combination) * sizes, 1))
-    sound = growth < allowed_growth(problem, rounding_error(problem, k))
+    sound = growth < allowed_growth(problem, product_error(problem, k))
     sound &= is_moderate(sizes).all(0) & ((found.ridge > 0) | (not options.statistics))
     size = largest(jnp.abs(slopes), 1)
     if mean is not None:

@@ -1,7 +1,7 @@
 """The cross-products of [1 X y], in one pass over the rows. This is where the time goes."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -22,17 +22,21 @@ class Moments(NamedTuple):
     """Each column of [1 X y] times each of [1 X]: (p + outcomes, p, items)."""
     squares: Array
     """Each outcome times itself: (outcomes, items)."""
-    error: float
+    error: float | Array
     """A generous estimate of their rounding error, relative to the norms of the two columns."""
 
     @staticmethod
-    def of_triangle(problem: Problem, packed: Array, chain: int) -> "Moments":
+    def of_triangle(p: int, packed: Array, error: float | Array) -> "Moments":
         """From the lower triangle of one outcome's products, row by row: (products, items)."""
-        p = problem.spec.p
-        left, right = np.tril_indices(p + 1)
-        place = np.zeros((p + 1, p + 1), np.int32)
-        place[left, right] = place[right, left] = np.arange(len(left))
-        return Moments(take(packed, place[:, :p]), packed[-1:], rounding_error(problem, chain))
+        return Moments(take(packed, triangle_places(p + 1)[:, :p]), packed[-1:], error)
+
+
+def triangle_places(size: int) -> np.ndarray:
+    """Where each element of a symmetric matrix lies in its lower triangle."""
+    left, right = np.tril_indices(size)
+    place = np.zeros((size, size), np.int32)
+    place[left, right] = place[right, left] = np.arange(len(left))
+    return place
 
 
 def moments(problem: Problem, items: Array, frame: Frame) -> Moments:
@@ -45,11 +49,15 @@ def moments(problem: Problem, items: Array, frame: Frame) -> Moments:
     )
 
 
-def rounding_error(problem: Problem, chain: int) -> float:
-    """`Moments.error` for sums of `chain` terms, by a loop or by the device's matrix product."""
-    # Matrix libraries add up blocks of a few hundred terms at a time. Equal terms all round the
-    # same way, so the error grows with the chain and not with its root.
-    return problem.eps * (2 + min(chain, 256) / 16)
+def rounding_error(problem: Problem, chain: Any) -> Any:
+    """`Moments.error` for sums of `chain` terms."""
+    # Equal terms all round the same way, so the error grows with the chain and not with its root.
+    return problem.eps * (2 + chain / 16)
+
+
+def product_error(problem: Problem, terms: int) -> float:
+    """The same for a matrix product. Libraries add up a few hundred terms at a time."""
+    return rounding_error(problem, min(terms, 256))
 
 
 def _fused(problem: Problem, items: Array, frame: Frame) -> Moments:
@@ -57,7 +65,8 @@ def _fused(problem: Problem, items: Array, frame: Frame) -> Moments:
     cut, columns = Cut.of(problem.spec.n, 128), problem.spec.p + 1
     per_row = 1 + columns * (columns + 1) / 2 / cut.length
     parts = sweep(problem, items, cut, per_row, partial(_each_product, problem), frame)
-    return Moments.of_triangle(problem, total(jnp.stack(parts), 2), cut.length)
+    error = rounding_error(problem, cut.length)
+    return Moments.of_triangle(problem.spec.p, total(jnp.stack(parts), 2), error)
 
 
 def _serial(problem: Problem, items: Array, frame: Frame) -> Moments:
@@ -73,7 +82,7 @@ def _serial(problem: Problem, items: Array, frame: Frame) -> Moments:
     packed = repeat(n // length, lambda i, sums: sums + products(i * length, length), packed)
     if n % length:
         packed += products(jnp.asarray(n - n % length), n % length)
-    return Moments.of_triangle(problem, packed, n)
+    return Moments.of_triangle(problem.spec.p, packed, rounding_error(problem, n))
 
 
 def _each_product(problem: Problem, tile: Tile, frame: Frame) -> list[Array]:
@@ -114,13 +123,13 @@ def _matmul(problem: Problem, items: Array, frame: Frame) -> Moments:
 
     cut = Cut.of(spec.n, max(1024, 32 * spec.p))
     cross, squares = sweep(problem, items, cut, spec.p + 2 * problem.block, products, frame)
-    error = rounding_error(problem, cut.length)
+    error = product_error(problem, cut.length)
     return Moments(jnp.moveaxis(total(cross, 1), 0, -1), total(squares, 1).T, error)
 
 
 def _warps(problem: Problem, items: Array, frame: Frame) -> Moments:
     packed, chain = warp_products(problem, items, frame.shift)
-    return Moments.of_triangle(problem, packed.T, chain)
+    return Moments.of_triangle(problem.spec.p, packed.T, rounding_error(problem, chain))
 
 
 _KERNELS = {"fused": _fused, "lanes": _lanes, "matmul": _matmul, "warps": _warps, "serial": _serial}

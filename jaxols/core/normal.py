@@ -20,7 +20,8 @@ from jaxols.core.survey import Survey, survey
 def solve_normal(problem: Problem, items: Array) -> Solution:
     """Solve as if every design had full rank, and flag those that need more than that."""
     found = survey(problem, items)
-    return solve_moments(problem, found, moments(problem, items, first_frame(problem, found)))
+    summed = moments(problem, items, first_frame(problem, found))
+    return solve_moments(problem, found, summed, problem.spec.n)
 
 
 def first_frame(problem: Problem, found: Survey) -> Frame:
@@ -28,7 +29,7 @@ def first_frame(problem: Problem, found: Survey) -> Frame:
     return Frame(found.anchor if problem.options.intercept else None)
 
 
-def solve_moments(problem: Problem, found: Survey, summed: Moments) -> Solution:
+def solve_moments(problem: Problem, found: Survey, summed: Moments, rows: Array | int) -> Solution:
     """Small matrices have the items as their last axis, so that each operation is a vector one."""
     spec, options, k = problem.spec, problem.options, problem.spec.k
     cross, squares, error = summed
@@ -67,7 +68,7 @@ def solve_moments(problem: Problem, found: Survey, summed: Moments) -> Solution:
         coef_size += weight * jnp.square(intercept)
         in_range &= jnp.abs(intercept) < limit
     # Coefficients far smaller than the outcome have few correct digits by any method.
-    accurate = growth * jnp.sqrt(terms / spec.n) < allowed * jnp.sqrt(coef_size)
+    accurate = growth * jnp.sqrt(terms / rows) < allowed * jnp.sqrt(coef_size)
     if options.statistics:
         accurate &= terms < allowed * rss
     flags = bit(Todo.REFINE, ~accurate & (options.method == "auto"))

@@ -70,6 +70,8 @@ PLANS = {
     "core": Plan(
         float64=True, cpu=True, tile_bytes=3 * _MB // 4, chunk_bytes=5 * _MB // 8, threads=1
     ),
+    "stream": Plan(float64=True, cpu=True, tile_bytes=8 * _MB, chunk_bytes=2 * _MB, threads=1),
+    "plain": Plan(float64=False, cpu=False, tile_bytes=256 * _MB, chunk_bytes=256 * _MB),
     "gpu": Plan(
         float64=True, cpu=False, tile_bytes=256 * _MB, chunk_bytes=1024 * _MB, library_from=16
     ),

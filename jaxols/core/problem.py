@@ -54,6 +54,9 @@ class SecondPass(Protocol):
     def finish(self, spec: "Spec", sums: Any, solution: Any) -> Any:
         """`Outcome.extra`, from the sums over all rows."""
 
+    def at_most(self, codes: int) -> "SecondPass":
+        """The same work, where all `Operands.codes` are less than this."""
+
 
 @dataclass(frozen=True)
 class Spec:
@@ -161,6 +164,10 @@ class Problem:
         self.block = even_width(self.outcomes or 1, max(8 * spec.p, plan.tile_bytes >> 13))
         self.blocks = ceil_div(self.outcomes, self.block)
         self.items = math.prod(spec.design_shape) * self.blocks
+
+    def with_options(self, **changes: Any) -> "Problem":
+        spec = replace(self.spec, options=self.options._replace(**changes))
+        return Problem(spec, self.buffers, self.plan)
 
     def for_one_thread(self) -> "Problem":
         """The same problem, for code that a single thread of a GPU runs."""

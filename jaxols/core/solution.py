@@ -184,6 +184,11 @@ def with_extra(solution: Solution, extra: Any) -> Solution:
     return Solution(solution.design, solution.outcome._replace(extra=extra))
 
 
+def one_outcome(outcome: Outcome) -> Outcome:
+    """Without the axis of outcomes that follows the items."""
+    return jax.tree.map(lambda leaf: leaf[:, 0], outcome)
+
+
 def items_last(solution: Solution) -> Solution:
     return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -1), solution)
 

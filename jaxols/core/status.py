@@ -31,6 +31,8 @@ class Note(enum.IntEnum):
     CENTRED = 1 << 9
     DUAL = 1 << 10
     """A wide problem that was solved in the dimension of its rows."""
+    DISCOUNTED = 1 << 11
+    """Its weights fade with age. They are not precisions, so classical errors do not hold."""
 
 
 class Todo(enum.IntEnum):

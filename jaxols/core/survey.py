@@ -1,9 +1,10 @@
 """Cheap passes that learn about the rows before they are multiplied."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxols.core.floats import reciprocal_power_of_two, sum_of_logs
@@ -26,7 +27,7 @@ class Survey(NamedTuple):
     anchor: Array
     """The first used row of [X y]."""
     ridge: Array
-    status: Array
+    status: Any
     log_weight: Array | None
 
 
@@ -46,13 +47,19 @@ def survey(problem: Problem, items: Array) -> Survey:
         weight, heaviest = nobs.astype(problem.dtype), jnp.ones(len(items), problem.dtype)
     tile = read(problem, items, row[:, None], 1)
     anchor = jnp.concatenate([tile.x.high, tile.y.high], -1)[:, 0, 0]
-    ridge = read_ridge(problem, items)
-    bad = jnp.isnan(weight) | ~((ridge >= 0) & (ridge < jnp.inf))
-    if buffers.counts is not None:
-        most = jnp.iinfo(spec.count_dtype).max
+    found = Survey(nobs, weight, heaviest, anchor, read_ridge(problem, items), 0, log_weight)
+    return assess(found, spec.count_dtype if buffers.counts is not None else None)
+
+
+def assess(found: Survey, count_dtype: np.dtype | None) -> Survey:
+    """Fill in the `status`. Counts of the user's must add up to a number of the `count_dtype`."""
+    nobs = found.nobs
+    bad = jnp.isnan(found.weight) | ~((found.ridge >= 0) & (found.ridge < jnp.inf))
+    if count_dtype is not None:
+        most = jnp.iinfo(count_dtype).max
         bad, nobs = bad | (nobs >= most), jnp.minimum(nobs, most)
     status = jnp.where(bad, bit(Status.BAD_WEIGHT, True), bit(Status.EMPTY, nobs == 0))
-    return Survey(nobs, weight, heaviest, anchor, ridge, status, log_weight)
+    return found._replace(nobs=nobs, status=status)
 
 
 def _tally(tile: Tile, logs: bool) -> tuple[tuple[Array, ...], tuple[Array, Array], Array | None]:

@@ -8,9 +8,9 @@ import dataclasses
 import math
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -101,25 +101,38 @@ def solve_shares[T](
 
 def run_shares[T](function: Callable[[int], T], shares: Shares) -> T:
     """`function` of each start, on threads, with the results joined in NumPy arrays."""
-    # glibc keeps freed memory up to twice the largest block that it has seen freed. Without this
-    # one, which is never touched, each share would get new pages and pay a fault for every one.
-    np.empty(4 * _MOST_RESULTS)
-    joined: list[T] = []
-    allocating = threading.Lock()
+    results = Results(shares.joined_shape)
 
     def run(start: int) -> None:
-        with numpy_scope():
-            leaves, structure = jax.tree.flatten(function(start))
-        with allocating:
-            if not joined:
-                wanted = [(shares.joined_shape(leaf.shape), leaf.dtype) for leaf in leaves]
-                joined.append(jax.tree.unflatten(structure, aligned_empty(wanted)))
-        for whole, leaf in zip(jax.tree.leaves(joined), leaves, strict=True):
+        for whole, leaf in results.beside(function(start)):
             whole[shares.within(whole, start)] = leaf
 
+    in_threads(run, shares.starts)
+    return results.tree
+
+
+def in_threads[T](function: Callable[[T], None], parts: Sequence[T]) -> None:
+    # glibc keeps freed memory up to twice the largest block that it has seen freed. Without this
+    # one, which is never touched, each part would get new pages and pay a fault for every one.
+    np.empty(4 * _MOST_RESULTS)
     with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(run, shares.starts))
-    return joined[0]
+        list(pool.map(numpy_scope()(function), parts))
+
+
+class Results:
+    """NumPy arrays that threads fill. They are made when the first part shows their types."""
+
+    def __init__(self, whole_shape: Callable[[Shape], Shape], tree: Any = None) -> None:
+        self.tree, self._whole_shape, self._allocating = tree, whole_shape, threading.Lock()
+
+    def beside(self, part: Any) -> Iterator[tuple[np.ndarray, Any]]:
+        """Each whole array with its leaf of `part`."""
+        leaves, structure = jax.tree.flatten(part)
+        with self._allocating:
+            if self.tree is None:
+                wanted = [(self._whole_shape(leaf.shape), leaf.dtype) for leaf in leaves]
+                self.tree = jax.tree.unflatten(structure, aligned_empty(wanted))
+        return zip(jax.tree.leaves(self.tree), leaves, strict=True)
 
 
 def _place(buffer: Buffer) -> Buffer:

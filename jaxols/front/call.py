@@ -38,11 +38,13 @@ class Call:
             self.arrays["codes"] = self.errors.codes
         self.in_jax = any_jax(self.arrays.values())
         if self.errors.labelled is not None and options.drop_missing:
-            self._specify({})  # Shapes get their own errors before they are combined.
+            self.specify()  # Shapes get their own errors before they are combined.
             self.arrays["x_mask"] = self.errors.labelled & self.arrays.get("x_mask", True)
 
     def fit(self) -> Fit:
-        solution, many = self.solve()
+        return self.result(*self.solve())
+
+    def result(self, solution: Solution, many: bool) -> Fit:
         if self.errors.labelled is not None and not self.options.drop_missing:
             solution = fail_unlabelled(solution)
         return Fit(solution, many, self.errors.name)
@@ -56,14 +58,15 @@ class Call:
             name: (as_jax(array), None) if self.in_jax else borrow(np.asarray(array))
             for name, array in self.arrays.items()
         }
-        spec, many = self._specify({name: strides for name, (_, strides) in parts.items()})
+        spec, many = self.specify({name: strides for name, (_, strides) in parts.items()})
         buffers: Any = Operands(**{name: buffer for name, (buffer, _) in parts.items()})
         if self.in_jax:
             return function(spec, buffers), many
         with numpy_scope():
             return jax.tree.map(np.asarray, function(spec, buffers)), many
 
-    def _specify(self, strides: dict[str, Shape | None]) -> tuple[Spec, bool]:
+    def specify(self, strides: dict[str, Shape | None] | None = None) -> tuple[Spec, bool]:
+        strides = strides or {}
         described = tuple((n, a.shape, strides.get(n), a.dtype) for n, a in self.arrays.items())
         x64 = jax.enable_x64.value or not self.in_jax
         return specify(described, self.options, x64, self.errors.sandwich)

@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxols.boundary.inputs import Values, accept
-from jaxols.boundary.labels import encode, rank
-from jaxols.boundary.options import check_broadcast, check_choice
+from jaxols.boundary.labels import as_codes, check_concrete, encode, rank
+from jaxols.boundary.options import check_broadcast, check_choice, check_count
 from jaxols.boundary.transfer import (
     any_jax,
     any_traced,
@@ -50,7 +50,7 @@ class Cluster:
     def __post_init__(self) -> None:
         check_choice("kind", self.kind, ("HC1", "jackknife"))
         if self.num_clusters is not None:
-            _check_count("num_clusters", self.num_clusters, 1)
+            check_count("num_clusters", self.num_clusters, 1)
 
 
 @jax.tree_util.register_static
@@ -68,7 +68,7 @@ class HAC:
     lags: int
 
     def __post_init__(self) -> None:
-        _check_count("lags", self.lags, 0)
+        check_count("lags", self.lags, 0)
 
 
 Covariance = Literal["classical", "HC0", "HC1", "HC2", "HC3"] | Cluster | HAC
@@ -136,26 +136,7 @@ def _clustered(cov: Cluster) -> Errors:
 
 def _codes(name: str, ids: Any, bound: int | None) -> Values:
     if bound is None:
-        if any_traced([ids]):
-            raise TypeError(
-                f"{name} is traced, so it must hold integer codes, and Cluster needs num_clusters"
-            )
+        check_concrete(name, ids, "Cluster needs num_clusters")
         return encode(name, ids)
-    codes, hidden = accept({name: ids})[name]
-    if codes.dtype.kind not in "iu":
-        raise TypeError(f"With num_clusters, {name} must hold integer codes; got {codes.dtype}")
-    if not codes.ndim:
-        raise ValueError(f"{name} must have a code for each row, (..., n); got a scalar")
-    known = (codes >= 0) & (codes <= min(int(bound) - 1, int(np.iinfo(codes.dtype).max)))
-    known = known if hidden is None else known & ~hidden
-    if bound > codes.shape[-1]:
-        return rank(~known, codes)
-    xp: Any = jnp if any_jax([codes]) else np
-    return xp.where(known, codes.astype("int32"), -1)
-
-
-def _check_count(name: str, value: object, least: int) -> None:
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise TypeError(f"{name} must be a Python integer, got {value!r}")
-    if int(value) < least:
-        raise ValueError(f"{name} must be at least {least}, got {value}")
+    codes = as_codes(name, ids, int(bound), "num_clusters")
+    return rank(codes < 0, codes) if bound > codes.shape[-1] else codes

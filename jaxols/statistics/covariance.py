@@ -5,6 +5,7 @@ from jax import Array
 
 from jaxols.core.derivatives.products import finite, matmul
 from jaxols.core.solution import Solution
+from jaxols.core.status import Note, has
 from jaxols.statistics.directions import dropped, polar, root
 from jaxols.statistics.sandwich import variance_ratio
 from jaxols.statistics.scalars import df_test, guarded, sigma
@@ -41,8 +42,11 @@ def standard_error(solution: Solution, direction: Array) -> Array:
 
 
 def error_scale(solution: Solution) -> Array:
-    """Sigma, where tests have degrees of freedom."""
-    return jnp.where(df_test(jnp, solution) > 0, guarded(sigma, solution), jnp.nan)
+    """Sigma, where tests hold and have degrees of freedom."""
+    defined = df_test(jnp, solution) > 0
+    if solution.outcome.extra is None:
+        defined &= ~has(solution.outcome.flags, Note.DISCOUNTED)
+    return jnp.where(defined, guarded(sigma, solution), jnp.nan)
 
 
 def _error(scale: Array, size: Array, ratio: Array | None) -> Array:

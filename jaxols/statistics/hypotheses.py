@@ -85,6 +85,7 @@ def anova(smaller: Solution, larger: Solution) -> Significance:
     gained = jnp.maximum(scalars.df_resid(jnp, smaller) - df, 0).astype(df.dtype)
     before, after = smaller.outcome.residual_norm, larger.outcome.residual_norm
     comparable = (smaller.design.nobs == larger.design.nobs) & (gained > 0)
+    comparable &= ~has(smaller.outcome.flags | larger.outcome.flags, Note.DISCOUNTED)
     comparable &= ~has(smaller.outcome.flags, Note.PENALISED)
     # Rounding can make a larger model seem to fit worse. Beyond that, they are not nested.
     comparable &= before >= after * (1 - max(negligible(a.dtype) for a in (before, after)))

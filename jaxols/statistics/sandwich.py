@@ -3,7 +3,7 @@
 M is in the coordinates of `Whitened`, where the classical covariance has the identity for it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -62,6 +62,12 @@ class Sandwich:
 
     def cost(self, spec: Spec) -> tuple[int, int]:
         return self.kind.cost(spec)
+
+    def at_most(self, codes: int) -> "Sandwich":
+        kind: Any = self.kind
+        if not hasattr(kind, "sizes"):
+            return self
+        return Sandwich(replace(kind, sizes=tuple(min(size, codes) for size in kind.sizes)))
 
     def add_up(self, spec: Spec, rows: Whitened) -> Any:
         return self.kind.add_up(spec, rows)

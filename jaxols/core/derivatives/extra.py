@@ -13,7 +13,7 @@ from jaxols.boundary.transfer import standard_promotion
 from jaxols.boundary.wide import whole
 from jaxols.core.derivatives.point import Point
 from jaxols.core.derivatives.rule import only_where
-from jaxols.core.loops import forms_for
+from jaxols.core.loops import forms_for, materialise
 from jaxols.core.problem import Operands, Spec
 from jaxols.core.solution import Solution
 from jaxols.core.status import FAILED, has
@@ -33,6 +33,13 @@ def all_rows(point: Point, x: Array) -> Whitened:
     return Whitened(q, residual, data.weight, counts, codes)
 
 
+def on_whole_arrays(spec: Spec, buffers: Operands[Buffer], solution: Solution) -> Any:
+    assert spec.then is not None
+    point = Point(spec, buffers, solution, only_dual=False)
+    sums = spec.then.add_up(spec, all_rows(point, materialise(point.data.X.mT)))
+    return spec.then.finish(spec, sums, point.solution)
+
+
 @compiled(static=1, regions=500)
 @partial(jax.checkpoint, static_argnums=0)
 def extra_tangent(
@@ -48,14 +55,11 @@ def extra_tangent(
     tangents = {i: t for i, t in enumerate(structure.flatten_up_to(moved)) if t is not None}
 
     def extra(values: dict[str, Array], moving: dict[int, Array]) -> Any:
-        assert spec.then is not None
         operands = buffers._replace(
             **{name: getattr(buffers, name)._replace(data=value) for name, value in values.items()}
         )
         at = structure.unflatten(moving.get(i, leaf) for i, leaf in enumerate(leaves))
-        point = Point(spec, operands, at, only_dual=False)
-        sums = spec.then.add_up(spec, all_rows(point, point.data.X.mT))
-        return spec.then.finish(spec, sums, point.solution)
+        return on_whole_arrays(spec, operands, at)
 
     values = {name: getattr(buffers, name).data for name in changes}
     with standard_promotion(), forms_for(cpu=False):

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxols.boundary.strided import Buffer
+from jaxols.boundary.wide import whole
 from jaxols.core.derivatives.data import Data, read_data
 from jaxols.core.derivatives.products import along, finite
 from jaxols.core.problem import Operands, Spec
@@ -13,12 +14,14 @@ from jaxols.core.solution import Solution, unpack_dual, whitener
 from jaxols.core.status import FAILED, Note, has
 
 
-class Point:
+class Fitted:
+    """All that needs no rows."""
+
     def __init__(
-        self, spec: Spec, buffers: Operands[Buffer], solution: Solution, only_dual: bool
+        self, spec: Spec, solution: Solution, ridge: Array, only_dual: bool = False
     ) -> None:
         """If `only_dual`, no regression needs the factor of its columns, so it is left empty."""
-        self.spec, self.buffers = spec, buffers
+        self.spec, self.given, self.ridge = spec, solution, ridge
         design, outcome = jax.tree.map(
             lambda leaf: finite(leaf) if leaf.dtype == spec.dtype else leaf, solution
         )
@@ -34,7 +37,15 @@ class Point:
         self.slopes = outcome.coef[..., spec.options.intercept :]
         self.whitener = whitener(design)
         self.weight = jnp.square(jnp.where(design.root_weight > 0, design.root_weight, 1))
-        self.data = self.read(buffers)
+
+
+class Point(Fitted):
+    def __init__(
+        self, spec: Spec, buffers: Operands[Buffer], solution: Solution, only_dual: bool
+    ) -> None:
+        ridge = finite(whole(buffers.ridge, spec.views.ridge).astype(spec.dtype).high)
+        super().__init__(spec, solution, ridge, only_dual)
+        self.buffers, self.data = buffers, self.read(buffers)
 
     def read(self, buffers: Operands[Buffer]) -> Data:
         return read_data(self.spec, buffers, self.solution)

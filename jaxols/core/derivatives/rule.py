@@ -18,7 +18,7 @@ from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer
 from jaxols.boundary.transfer import standard_promotion
 from jaxols.core.derivatives.data import Data
-from jaxols.core.derivatives.point import Point
+from jaxols.core.derivatives.point import Fitted, Point
 from jaxols.core.derivatives.products import across, contract, inner, matmul
 from jaxols.core.derivatives.slopes import imbalance, restore
 from jaxols.core.loops import anywhere
@@ -27,7 +27,7 @@ from jaxols.core.solution import Design, Outcome, Solution, repack, triangle
 from jaxols.core.status import FAILED, Note, has
 
 
-class _Sums(NamedTuple):
+class Sums(NamedTuple):
     """Weighted sums over the rows, with the solution held still. Only their tangents are used."""
 
     weight: Array
@@ -65,14 +65,19 @@ def _tangent(
 ) -> Solution:
     point = Point(spec, buffers, solution, only_dual)
 
-    def moved(values: dict[str, Array]) -> tuple[_Sums, dict[str, Array]]:
+    def moved(values: dict[str, Array]) -> tuple[Sums, dict[str, Array]]:
         operands = buffers._replace(**{name: Buffer(value) for name, value in values.items()})
         data = point.read(operands)
         residual = point.residuals(data)
         return _sums(point, data, residual), imbalance(point, data, residual)
 
     values = {name: getattr(buffers, name).data for name in changes}
-    _, (sums, imbalanced) = jax.jvp(moved, (values,), (changes,))
+    return from_sums(point, *jax.jvp(moved, (values,), (changes,))[1])
+
+
+def from_sums(point: Fitted, sums: Sums, imbalanced: dict[str, Array]) -> Solution:
+    """The tangent of the solution, from those of the sums and of `imbalance`."""
+    spec, solution = point.spec, point.given
     outcome = _outcome(point, sums, restore(point, imbalanced), imbalanced.get("dual rss"))
 
     # What is NaN sends back NaN even where the loss leaves it out, and only selecting stops that.
@@ -83,7 +88,7 @@ def _tangent(
     )
 
 
-def _sums(point: Point, data: Data, residual: Array) -> _Sums:
+def _sums(point: Point, data: Data, residual: Array) -> Sums:
     y, T = data.y, point.whitener
     if not point.spec.options.intercept:
         own_constant = has(point.solution.outcome.flags, Note.CENTRED)
@@ -92,7 +97,7 @@ def _sums(point: Point, data: Data, residual: Array) -> _Sums:
     Q = matmul(data.X, T)
     weighted = Q if data.weight is None else Q * data.weight[..., None]
     logs = jnp.log(jnp.where(data.weight_or_one > 0, data.weight_or_one, 1))
-    return _Sums(
+    return Sums(
         weight=data.weight_or_one.sum(-1),
         x=across(data.X, data.weight_or_one),
         residual=data.weigh(residual).sum(-1),
@@ -103,7 +108,7 @@ def _sums(point: Point, data: Data, residual: Array) -> _Sums:
     )
 
 
-def _design(point: Point, d: _Sums) -> Design:
+def _design(point: Fitted, d: Sums) -> Design:
     design, slots = point.solution.design, d.whitened.shape[-1]
     # Half of the diagonal and all above it keep the factor triangular.
     share = 1 - jnp.tri(slots, dtype=d.x.dtype) + jnp.eye(slots, dtype=d.x.dtype) / 2
@@ -116,14 +121,14 @@ def _design(point: Point, d: _Sums) -> Design:
     return Design._make((inverse, None, None, root_weight, centre, log_weight))
 
 
-def _outcome(point: Point, d: _Sums, slopes: Array, dual_rss: Array | None) -> Outcome:
+def _outcome(point: Fitted, d: Sums, slopes: Array, dual_rss: Array | None) -> Outcome:
     (design, outcome), coef, level = point.solution, slopes, None
     if design.centre is not None:
         centre = design.centre[0] + design.centre[1]
         intercept = d.residual / point.weight - contract(centre, slopes)
         coef = jnp.concatenate([intercept[..., None], slopes], -1)
         level = (d.residual + contract(point.slopes, d.x)) / point.weight, None
-    rss = d.rss - 2 * contract(point.data.ridge[..., None] * point.slopes, slopes)
+    rss = d.rss - 2 * contract(point.ridge[..., None] * point.slopes, slopes)
     if dual_rss is not None:
         rss = jnp.where(point.dual, dual_rss, rss)
     norms = _root(outcome.residual_norm, rss), _root(outcome.total_norm, d.tss)

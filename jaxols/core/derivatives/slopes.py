@@ -6,7 +6,7 @@ from jax import Array, lax
 from jaxols.core.derivatives.data import Data
 from jaxols.core.derivatives.dual import dual_fit
 from jaxols.core.derivatives.orthonormal import project
-from jaxols.core.derivatives.point import Point
+from jaxols.core.derivatives.point import Fitted, Point
 from jaxols.core.derivatives.products import across, along, times
 from jaxols.core.derivatives.row_space import row_basis
 from jaxols.core.floats import reciprocal_power_of_two
@@ -21,7 +21,7 @@ def imbalance(point: Point, data: Data, residual: Array) -> dict[str, Array]:
         terms["dual"], terms["dual rss"] = fit
         if point.whitener.shape[-1] == 0:
             return terms
-    scale, T = 1 / _unit(point), point.whitener
+    scale, T = 1 / units(point), point.whitener
     gradient = across(data.X * scale[..., None, :], data.weigh(residual))
     terms["gradient"] = gradient - data.ridge[..., None] * (point.slopes * scale)
     if not point.spec.options.statistics:
@@ -32,11 +32,11 @@ def imbalance(point: Point, data: Data, residual: Array) -> dict[str, Array]:
     return terms
 
 
-def restore(point: Point, tangents: dict[str, Array]) -> Array:
+def restore(point: Fitted, tangents: dict[str, Array]) -> Array:
     """The tangent of the slopes."""
     if "gradient" not in tangents:
         return tangents["dual"]
-    unit = _unit(point)
+    unit = units(point)
     T = point.whitener * unit[..., None]
 
     def divide(gradient: Array) -> Array:
@@ -57,11 +57,11 @@ def restore(point: Point, tangents: dict[str, Array]) -> Array:
     )
 
 
-def _is_deficient(point: Point) -> Array:
+def _is_deficient(point: Fitted) -> Array:
     return (point.solution.design.slack > 0).any(-1) & ~point.dual
 
 
-def _unit(point: Point) -> Array:
+def units(point: Fitted) -> Array:
     """Column sizes to work in, so that no intermediate value has the size of a square."""
     unit = reciprocal_power_of_two(largest(jnp.abs(lax.stop_gradient(point.whitener)), -1))
     # A norm is least only in the user's units.

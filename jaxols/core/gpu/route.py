@@ -6,7 +6,7 @@ from jax import Array
 from jaxols.core.gpu.products import warp_products
 from jaxols.core.gpu.warp import in_threads
 from jaxols.core.loops import take
-from jaxols.core.moments import Moments
+from jaxols.core.moments import Moments, rounding_error
 from jaxols.core.normal import first_frame, solve_moments, solve_normal
 from jaxols.core.problem import Problem
 from jaxols.core.solution import Solution
@@ -23,6 +23,7 @@ def solve_in_threads(problem: Problem, items: Array) -> Solution:
 
     def solve(slot: Array) -> Solution:
         own, products = jax.tree.map(lambda leaf: take(leaf, slot), (found, packed))
-        return solve_moments(alone, own, Moments.of_triangle(problem, products.T, chain))
+        summed = Moments.of_triangle(spec.p, products.T, rounding_error(problem, chain))
+        return solve_moments(alone, own, summed, spec.n)
 
     return in_threads(solve, len(items))
