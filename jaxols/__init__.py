@@ -2,6 +2,7 @@
 
 from jaxols import plot
 from jaxols.core.status import Status
+from jaxols.frames.lm import FitWarning, lm
 from jaxols.front.arrays import lstsq, ols
 from jaxols.front.covariances import HAC, Cluster
 from jaxols.front.diagnose import diagnose
@@ -16,11 +17,13 @@ __all__ = [
     "Cluster",
     "Diagnostics",
     "Fit",
+    "FitWarning",
     "Significance",
     "Status",
     "anova",
     "diagnose",
     "grouped",
+    "lm",
     "lstsq",
     "ols",
     "plot",

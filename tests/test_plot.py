@@ -11,7 +11,7 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from jaxols import diagnose, ols, plot
+from jaxols import diagnose, lm, ols, plot
 from tests.support import B, K, N, regressions
 
 matplotlib.use("agg")
@@ -139,3 +139,31 @@ def test_without_matplotlib_it_says_how_to_install_it():
     code = "import sys, jaxols; sys.modules['matplotlib'] = None; jaxols.plot.marks.new_axes()"
     finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[plot]"' in finished.stderr
+
+
+@pytest.fixture
+def table(rng):
+    X, y = regressions(rng, (), 2 * N, 1)
+    return pd.DataFrame({"x": X[:, 0], "y": y, "g": ["$a_{", "_b"] * N, "t": np.arange(2 * N)})
+
+
+def test_a_model_stands_for_its_rows_and_names(table):
+    model = lm("y ~ x", table)
+    assert_allclose(dots(plot.residuals(model)), model.augment()[["fitted", "residual"]].T)
+    ax = plot.line(model)
+    assert_allclose(dots(ax), table[["x", "y"]].T)
+    assert (ax.get_xlabel(), ax.get_ylabel()) == ("x", "y")
+    with pytest.raises(ValueError, match=r"model.diagnose\(\)\[i\]"):
+        plot.qq(lm("y ~ x", table, by="g"))
+
+
+def test_the_coefficients_of_a_model_run_along_its_keys(table):
+    model = lm("y ~ x", table, by="g")
+    ax = plot.coefficients(model, terms="x")
+    assert_allclose(ax.lines[0].get_ydata(), model.fit.coef[:, 1])
+    assert ax.get_xlabel() == "g"
+
+    model = lm("y ~ x", table, by="g", order_by="t", window=9)
+    ax = plot.coefficients(model, terms="x")
+    assert_allclose(ax.lines[1].get_xydata().T, [table.t[1::2], model.fit.coef[N:, 1]])
+    assert [text.get_text() for text in ax.get_legend().texts] == [r"\$a_{", "_b"]

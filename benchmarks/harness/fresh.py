@@ -60,14 +60,13 @@ class _Worker:
         self._problem = problem
         self._call = LIBRARIES[arrays].bind(fit_and_keep, problem.X, problem.y)
         if MEASURES_MEMORY:
-            _CLEAR_REFS.write_text("5")  # Forget the peak that making the data reached.
-            self._resident_before = _peak_resident_bytes()
+            self._resident_before = forget_peak()
 
     def fit(self) -> None:
         self._fit, self._answer = self._call()
 
     def memory(self) -> Memory:
-        growth = _peak_resident_bytes() - self._resident_before
+        growth = peak_resident_bytes() - self._resident_before
         results = {id(leaf): leaf.nbytes for leaf in jax.tree.leaves((self._fit, self._answer))}
         given = self._problem.X.nbytes + self._problem.y.nbytes
         return Memory(given, growth - sum(results.values()))
@@ -90,6 +89,12 @@ def _answer(method: str) -> Any:
     return getattr(_worker, method)()
 
 
-def _peak_resident_bytes() -> int:
+def forget_peak() -> int:
+    """Forget the peak that making the data reached, and return the resident bytes now."""
+    _CLEAR_REFS.write_text("5")
+    return peak_resident_bytes()
+
+
+def peak_resident_bytes() -> int:
     (kilobytes,) = re.findall(r"VmHWM:\s*(\d+) kB", _STATUS.read_text())
     return 1024 * int(kilobytes)

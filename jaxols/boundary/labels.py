@@ -28,7 +28,9 @@ def encode(name: str, labels: Any) -> Values:
 
 def encode_in_order(name: str, labels: Any) -> tuple[np.ndarray, int]:
     """Positions in `numpy.unique(labels)`, with one more for the missing, and how many there are."""
-    values, missing = _comparable(name, jax.device_get(labels) if any_jax([labels]) else labels, True)
+    values, missing = _comparable(
+        name, jax.device_get(labels) if any_jax([labels]) else labels, True
+    )
     if values.ndim != 1:
         raise ValueError(f"{name} must have one label for each row, (n,); got {values.shape}")
     return with_missing_last(np.asarray(rank(missing, values)))

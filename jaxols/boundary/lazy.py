@@ -70,6 +70,8 @@ class EndToEnd:
     def __getitem__(self, rows: np.ndarray) -> np.ndarray:
         own = self.array.shape[: self.array.ndim - self.rest]
         if math.prod(own[:-1]) == 1:
-            return rows_of(self.array[(0,) * (len(own) - 1)] if own[:-1] else self.array, rows % own[-1])
+            return rows_of(
+                self.array[(0,) * (len(own) - 1)] if own[:-1] else self.array, rows % own[-1]
+            )
         place = np.unravel_index(rows, self.batch)[-len(own) :]
         return self.array[tuple(at if n > 1 else 0 * at for at, n in zip(place, own, strict=True))]

@@ -1,14 +1,13 @@
 """The values of `cov=`, and what each asks of the core."""
 
 from dataclasses import KW_ONLY, dataclass, field
-from numbers import Integral
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.boundary.inputs import Values, accept
+from jaxols.boundary.inputs import Values
 from jaxols.boundary.labels import as_codes, check_concrete, encode, rank
 from jaxols.boundary.options import check_broadcast, check_choice, check_count
 from jaxols.boundary.transfer import (

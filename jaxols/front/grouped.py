@@ -48,7 +48,9 @@ def grouped(
                [ 5., -1.]])
     """
     options = check_options(intercept, missing, method, statistics=True)
-    check_indexes({"X": X, "y": y, "weights": weights, "counts": counts, "mask": mask, "groups": groups})
+    check_indexes(
+        {"X": X, "y": y, "weights": weights, "counts": counts, "mask": mask, "groups": groups}
+    )
     call = Call(options, X, y, ridge, cov, weights=weights, counts=counts, mask=mask)
     codes: Any
     if num_groups is None:

@@ -1,6 +1,7 @@
 """Pictures of fits, drawn with Matplotlib (the `plot` extra).
 
-Each function takes `ax=` and returns what it drew on. Past a few thousand points they show a
+Each function takes `ax=`, returns what it drew on, and accepts a model from `lm` as its first
+argument. Past a few thousand points they show a
 density, so a million rows stay legible. Rows are numbered by position, from zero.
 """
 

@@ -16,11 +16,13 @@ from jaxols.plot.marks import (
     points,
     trend,
 )
+from jaxols.plot.models import takes_a_model
 from jaxols.statistics.diagnostics import Diagnostics
 
 _STANDARDIZED = "Standardized residual"
 
 
+@takes_a_model
 def panels(checks: Diagnostics, *, ax: Any = None) -> Any:
     """The four residual plots of R's `plot(lm)`, of what `diagnose` gave. `ax` holds four axes."""
     of_one(checks)
@@ -30,6 +32,7 @@ def panels(checks: Diagnostics, *, ax: Any = None) -> Any:
     return axes
 
 
+@takes_a_model
 def residuals(checks: Diagnostics, *, ax: Any = None) -> Any:
     """Residuals against fitted values. A curve means that the model misses a nonlinearity."""
     x, y = of_one(checks, "fitted", "weighted_residuals")
@@ -39,6 +42,7 @@ def residuals(checks: Diagnostics, *, ax: Any = None) -> Any:
     return ax
 
 
+@takes_a_model
 def scale_location(checks: Diagnostics, *, ax: Any = None) -> Any:
     """The size of residuals against fitted values. A slope means that their variance changes."""
     x, y = of_one(checks, "fitted", "standardized")
@@ -48,6 +52,7 @@ def scale_location(checks: Diagnostics, *, ax: Any = None) -> Any:
     return ax
 
 
+@takes_a_model
 def qq(checks: Diagnostics, *, ax: Any = None) -> Any:
     """Standardized residuals against normal quantiles. Bent ends mean heavy or light tails."""
     (y,), ax = of_one(checks, "standardized"), ax or new_axes()
@@ -68,6 +73,7 @@ def qq(checks: Diagnostics, *, ax: Any = None) -> Any:
     return ax
 
 
+@takes_a_model
 def leverage(checks: Diagnostics, *, ax: Any = None) -> Any:
     """Residuals against leverage. A row beyond a contour of Cook's distance moves the fit."""
     x, y, distance = of_one(checks, "leverage", "standardized", "cooks_distance")
@@ -97,6 +103,7 @@ def leverage(checks: Diagnostics, *, ax: Any = None) -> Any:
     return ax
 
 
+@takes_a_model
 def histogram(checks: Diagnostics, *, ax: Any = None) -> Any:
     """The residuals beside the normal density of the same mean and variance."""
     (values,), ax = of_one(checks, "weighted_residuals"), ax or new_axes()
@@ -115,7 +122,9 @@ def histogram(checks: Diagnostics, *, ax: Any = None) -> Any:
 def of_one(checks: Diagnostics, *measures: str) -> list[np.ndarray]:
     """Some measures of a single regression that did not fail."""
     if not isinstance(checks, Diagnostics):
-        raise TypeError(f"This plot takes jaxols.diagnose(X, y), got {type(checks).__name__}")
+        raise TypeError(
+            f"This plot takes jaxols.diagnose(X, y) or a model, got {type(checks).__name__}"
+        )
     if batch := checks.fit.batch_shape:
         raise ValueError(f"This plot is of one regression; choose checks[i] from the batch {batch}")
     if np.isnan(np.asarray(checks.fit.rss)):

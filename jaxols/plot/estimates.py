@@ -19,6 +19,7 @@ from jaxols.plot.marks import (
     own_axes,
     points,
 )
+from jaxols.plot.models import Path, is_model, paths_of, rows_of_line, takes_a_model
 from jaxols.statistics.diagnostics import Diagnostics
 from jaxols.statistics.fit import Fit
 from jaxols.statistics.summary import term_names
@@ -26,12 +27,14 @@ from jaxols.statistics.summary import term_names
 _MOST_PANELS, _MOST_STEPS = 8, 1000
 
 
-def line(x: Any, y: Any, *, level: float = 0.95, ax: Any = None, **options: Any) -> Any:
+def line(x: Any, y: Any = None, *, level: float = 0.95, ax: Any = None, **options: Any) -> Any:
     """One predictor's data and fitted line, with the confidence band and the prediction bounds.
 
     `options` are those of `ols`. With weights there are no prediction bounds, since they depend
-    on the weight.
+    on the weight. A model of one predictor may stand for `x`, `y` and the options.
     """
+    if is_model(x):
+        x, y, options = rows_of_line(x)
     across, up = (np.asarray(part.values, np.float64) for part in accept({"x": x, "y": y}).values())
     if up.ndim != 1 or across.shape not in (up.shape, (*up.shape, 1)):
         raise ValueError(f"x and y must both have shape (n,); got {across.shape} and {up.shape}")
@@ -54,6 +57,7 @@ def line(x: Any, y: Any, *, level: float = 0.95, ax: Any = None, **options: Any)
     return ax
 
 
+@takes_a_model
 def correlation(checks: Diagnostics, *, ax: Any = None) -> Any:
     """A heat map of the correlations among the predictors, of what `diagnose` gave."""
     (matrix,) = of_one(checks, "correlation")
@@ -73,7 +77,7 @@ def correlation(checks: Diagnostics, *, ax: Any = None) -> Any:
 
 
 def coefficients(
-    fit: Fit,
+    fit: Any,
     *,
     along: Any = None,
     terms: int | str | Sequence[int | str] | None = None,
@@ -87,35 +91,50 @@ def coefficients(
     unless `terms` is a single one.
 
     Args:
-        fit: One regression, or a batch with one axis.
+        fit: One regression, a batch with one axis, or a model from `lm`. A model supplies `along`
+            and `names`, and has a line for each outcome, and for each group if it has windows.
         along: Each regression's time, number or label. A named column also names the axis.
         terms: Positions in `coef`, or names. By default all, and at most eight for a batch.
         names: The names of the columns of `X`.
     """
+    paths = [Path(None, fit, along)]
+    if is_model(fit):
+        paths, names = paths_of(fit), fit.terms[fit.terms[:1] == ["Intercept"] :]
+    fit = paths[0].fit
     if not isinstance(fit, Fit):
-        raise TypeError(f"fit must be a Fit, got {type(fit).__name__}")
+        raise TypeError(f"fit must be a Fit or a model, got {type(fit).__name__}")
     if len(fit.batch_shape) > 1:
         raise ValueError(f"fit must have at most one batch axis; choose from {fit.batch_shape}")
     every = term_names(fit, names)
     chosen = _positions(every, terms)
     labels = [every[j] for j in chosen]
-    coef, bounds = (
-        np.asarray(fit.coef)[..., chosen],
-        np.asarray(fit.conf_int(level))[..., chosen, :],
-    )
     meaning = f"Estimate and {100 * level:g}% interval"
+
+    def estimates(fit: Fit) -> tuple[np.ndarray, np.ndarray]:
+        return np.asarray(fit.coef)[..., chosen], np.asarray(fit.conf_int(level))[..., chosen, :]
+
     if not fit.batch_shape:
-        return _side_by_side(ax or new_axes(), labels, coef, bounds, meaning)
+        return _side_by_side(ax or new_axes(), labels, *estimates(fit), meaning)
 
     if not 0 < len(chosen) <= _MOST_PANELS:
         raise ValueError(f"Choose 1 to {_MOST_PANELS} of the {len(every)} coefficients with terms=")
-    places = np.arange(len(fit)) if along is None else _places(along)
-    if places.shape != fit.batch_shape:
-        raise ValueError(f"along must have the batch shape {fit.batch_shape}, got {places.shape}")
+    along = paths[0].along
+    if along is not None and np.shape(along) != fit.batch_shape:
+        raise ValueError(f"along must have the batch shape {fit.batch_shape}, got {np.shape(along)}")
     axes = own_axes(ax, (len(chosen), 1), sharex=True, figsize=(8, 1.4 + 1.7 * len(chosen))).ravel()
-    for j, each in enumerate(axes):
-        _along(each, places, coef[:, j], bounds[:, j], joined=along is not None)
-        each.set_ylabel(literal(labels[j]))
+    for number, (_, fit, along) in enumerate(paths):
+        places = np.arange(len(fit)) if along is None else _places(along)
+        coef, bounds = estimates(fit)
+        colour = INK if len(paths) == 1 else f"C{number}"
+        for j, each in enumerate(axes):
+            _along(each, places, coef[:, j], bounds[:, j], along is not None, colour)
+    for each, label in zip(axes, labels, strict=True):
+        limits = each.get_ylim()
+        each.axhline(0, color=FAINT, linewidth=0.8, linestyle=":")
+        each.set(ylim=limits, ylabel=literal(label))
+    if len(paths) > 1:
+        keys = [axes[0].plot([], [], color=f"C{number}")[0] for number in range(len(paths))]
+        axes[0].legend(keys, [literal(path.label) for path in paths], fontsize="small", ncols=2)
     axes[0].set_title(meaning)
     axes[-1].set_xlabel(literal((column_names(along) or ["Regression"])[0]))
     return axes[0] if terms is not None and not np.ndim(terms) else axes
@@ -162,7 +181,7 @@ def _side_by_side(ax: Any, labels: list[str], coef: Any, bounds: Any, meaning: s
     return ax
 
 
-def _along(ax: Any, places: np.ndarray, coef: Any, bounds: Any, joined: bool) -> None:
+def _along(ax: Any, places: np.ndarray, coef: Any, bounds: Any, joined: bool, colour: str) -> None:
     if places.dtype.kind not in "fiuM":
         label_ticks(ax.xaxis, places)
         places, joined = np.arange(len(places)), False
@@ -180,15 +199,12 @@ def _along(ax: Any, places: np.ndarray, coef: Any, bounds: Any, joined: bool) ->
             [extreme.reduceat(values, starts) for values in pair]
             for extreme, pair in ((np.fmin, (low, coef)), (np.fmax, (high, coef)))
         )
-        ax.fill_between(places[starts], least[0], most[0], color=INK, alpha=0.25, linewidth=0)
-        ax.fill_between(places[starts], least[1], most[1], color=INK, linewidth=1)
+        ax.fill_between(places[starts], least[0], most[0], color=colour, alpha=0.25, linewidth=0)
+        ax.fill_between(places[starts], least[1], most[1], color=colour, linewidth=1)
     elif joined:
-        ax.fill_between(places, low, high, color=INK, alpha=0.25, linewidth=0)
-        ax.plot(places, coef, color=INK, marker="." if len(places) <= MOST_LABELS else "")
+        ax.fill_between(places, low, high, color=colour, alpha=0.25, linewidth=0)
+        ax.plot(places, coef, color=colour, marker="." if len(places) <= MOST_LABELS else "")
     else:
         few = len(places) <= 2 * MOST_LABELS
-        ax.vlines(places, low, high, color=INK, alpha=1 if few else 0.3, linewidth=1)
-        ax.plot(places, coef, "o", color=INK, markersize=4 if few else 1.5)
-    limits = ax.get_ylim()
-    ax.axhline(0, color=FAINT, linewidth=0.8, linestyle=":")
-    ax.set_ylim(limits)
+        ax.vlines(places, low, high, color=colour, alpha=1 if few else 0.3, linewidth=1)
+        ax.plot(places, coef, "o", color=colour, markersize=4 if few else 1.5)

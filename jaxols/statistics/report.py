@@ -21,13 +21,13 @@ Block = Table | Sequence[str]
 class Report(str):
     """A summary as text. A prompt shows it without quotes, and a notebook as HTML."""
 
-    _blocks: Sequence[Block] = ()
+    blocks: Sequence[Block] = ()
 
     @classmethod
     def of(cls, blocks: Sequence[Block]) -> "Report":
         blocks = [block for block in blocks if block]
         report = cls("\n\n".join(map(_as_text, blocks)))
-        report._blocks = blocks
+        report.blocks = blocks
         return report
 
     def __repr__(self) -> str:
@@ -35,7 +35,7 @@ class Report(str):
 
     def _repr_html_(self) -> str:
         # These classes keep a notebook from reading dollar signs in a name as mathematics.
-        body = "\n".join(map(_as_html, self._blocks))
+        body = "\n".join(map(_as_html, self.blocks))
         return f'<div class="tex2jax_ignore mathjax_ignore">\n{body}\n</div>'
 
 

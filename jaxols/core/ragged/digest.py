@@ -42,11 +42,14 @@ class Digest(NamedTuple):
     @staticmethod
     def of_batch(problem: Problem) -> "Digest":
         """Each regression of an ordinary problem, which has one outcome."""
-        problem, items = problem.with_options(intercept=True, method="qr"), jnp.arange(problem.items)
+        problem, items = (
+            problem.with_options(intercept=True, method="qr"),
+            jnp.arange(problem.items),
+        )
         tally: Tally = jax.tree.map(lambda part: part.sum(-1), entries(problem).tally)
         centred = centred_factor(problem, items, survey(problem, items))
         spread = centred.columns / (centred.unit * centred.root_weight)[:, None]
-        parts = centred.root_weight, centred.means, spread
+        parts = centred.root_weight, two_sum(*centred.means), spread
         # The tally remembers the rows that were not finite.
         return Digest(tally, *jax.tree.map(lambda a: jnp.where(jnp.isfinite(a), a, 0), parts))
 
@@ -79,7 +82,10 @@ class Digest(NamedTuple):
         scale = reciprocal_power_of_two(size.at[:k].max(jnp.sqrt(found.ridge) / root_weight))
         means = as_mean(*self.mean)
         if not task.options.intercept:
-            columns, means = jnp.concatenate([columns, mean[:, None]], 1), (jnp.zeros_like(mean),) * 2
+            columns, means = (
+                jnp.concatenate([columns, mean[:, None]], 1),
+                (jnp.zeros_like(mean),) * 2,
+            )
         columns *= scale[:, None]
         finite = jnp.ones(mean.shape, bool)
         centred = Centred(
@@ -88,6 +94,8 @@ class Digest(NamedTuple):
         solution = solve_centred(problem, found, centred)
         if problem.spec.seeks_constant:
             variation = (norm(self.spread, 1) * root_weight).T
-            solution = with_constant(solution, variation[:, :k] == 0, found.anchor, variation[:, k:])
+            solution = with_constant(
+                solution, variation[:, :k] == 0, found.anchor, variation[:, k:]
+            )
         design, outcome = cast(solution, task.dtype)
         return Solution(design, one_outcome(outcome._replace(flags=outcome.flags & ~TODO)))

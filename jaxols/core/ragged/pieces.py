@@ -43,7 +43,9 @@ def fit_spans(
         parts = source.run(summarise, gather(source, spans, owner, earlier * length, length))
         if unfinished is None:
             unfinished = jax.tree.map(lambda leaf: leaf[..., :1], parts)
-        unfinished, solved = source.run(conclude, stand_in, unfinished, parts, earlier == 0, penalty)
+        unfinished, solved = source.run(
+            conclude, stand_in, unfinished, parts, earlier == 0, penalty
+        )
         return unfinished, xp.where(piece == end - 1, owner, total), solved
 
     stand_in = source.take(source.table, xp.zeros(task.p + 1, int))
@@ -66,7 +68,13 @@ def _steps(route: Any) -> tuple[Step, Step]:
             return route.of_batch(problem)
 
     def conclude(
-        task: Task, plan: Plan, stand_in: Any, unfinished: Any, parts: Any, fresh: Array, ridge: Array
+        task: Task,
+        plan: Plan,
+        stand_in: Any,
+        unfinished: Any,
+        parts: Any,
+        fresh: Array,
+        ridge: Array,
     ) -> tuple[Any, Solution]:
         """Each piece with those before it, which may have begun in the round before."""
         with posed(*task.pose(stand_in), plan) as problem:

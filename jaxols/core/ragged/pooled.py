@@ -50,7 +50,9 @@ class Totals(NamedTuple):
     def merge(self, other: "Totals") -> "Totals":
         tally, clock, decays = add_up((self.tally, self.clock), (other.tally, other.clock))
         a, b = self.products, other.products
-        return Totals(tally, a * jnp.exp(decays[0]) + b * jnp.exp(decays[1]) if decays else a + b, clock)
+        return Totals(
+            tally, a * jnp.exp(decays[0]) + b * jnp.exp(decays[1]) if decays else a + b, clock
+        )
 
 
 class Pooled(NamedTuple):
@@ -82,7 +84,9 @@ class Pooled(NamedTuple):
         flaws = jnp.isnan(sizes).any(0), jnp.isnan(found.weight)
         broken, invalid = (flaw.astype(problem.dtype) for flaw in flaws)
         tally = Tally(jnp.minimum(nobs, problem.spec.n), broken, invalid, nobs, found.log_weight)
-        return Pooled(Totals(tally, products), anchor.T, sizes * (error / rounding_error(problem, _CHAIN)))
+        return Pooled(
+            Totals(tally, products), anchor.T, sizes * (error / rounding_error(problem, _CHAIN))
+        )
 
     def merge(self, other: "Pooled") -> "Pooled":
         """Both move between their anchors, so that no offset or outlier costs digits later."""
@@ -106,7 +110,11 @@ class Pooled(NamedTuple):
 
     def solve(self, task: Task, problem: Problem, ridge: Array) -> Solution:
         """Without an intercept the anchor must be zero."""
-        (tally, products, _), anchor, error = self.totals, self.anchor, rounding_error(problem, _CHAIN)
+        (tally, products, _), anchor, error = (
+            self.totals,
+            self.anchor,
+            rounding_error(problem, _CHAIN),
+        )
         weight, skipped = products[0, 0], int(not task.options.intercept)
         if skipped:
             # The mean stands for a row in the search for a constant column.

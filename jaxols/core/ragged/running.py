@@ -39,6 +39,7 @@ def running[T: Mergeable](
 
     In `reverse` it is all up to the next. Results have the steps first.
     """
+
     @jax.jit
     def advance(so_far: T, row: Any, fresh: Array) -> T:
         own = summarise(row)

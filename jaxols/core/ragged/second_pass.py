@@ -4,7 +4,7 @@ It is plain JAX, so derivatives follow from those of the solution.
 """
 
 import dataclasses
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import jax

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jaxols.boundary.strided import Buffer
 from jaxols.core.ragged.sources import Source
@@ -49,7 +47,9 @@ def gather(source: Source, spans: Spans, owner: Any, skipped: Any, length: int) 
     else:
         # Padding repeats the last row, which is at hand in the cache.
         row = xp.minimum(first[:, None] + xp.arange(length), (start + count - 1)[:, None])
-        table, clock = source.take(data, row if spans.order is None else source.take(spans.order, row))
+        table, clock = source.take(
+            data, row if spans.order is None else source.take(spans.order, row)
+        )
     now = spans.clock and source.take(spans.clock.time, (start + count - 1)[:, None])
     return Padded(table, begin, begin + count - skipped, clock, now)
 

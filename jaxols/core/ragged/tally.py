@@ -58,9 +58,7 @@ def entries(problem: Problem, clock: Clock | None = None) -> Entries:
     values = jax.tree.map(
         lambda *parts: jnp.moveaxis(jnp.concatenate(parts, -1), -1, 0).reshape(-1, *shape), x, y
     )
-    used, weight, counts = (
-        None if part is None else part.reshape(shape) for part in tile[3:]
-    )
+    used, weight, counts = (None if part is None else part.reshape(shape) for part in tile[3:])
     used = jnp.ones(shape, bool) if used is None else used
     finite, valid = jnp.isfinite(values.high).all(0), weight is None or ~jnp.isnan(weight)
     sound = used & finite & valid
@@ -75,7 +73,7 @@ def entries(problem: Problem, clock: Clock | None = None) -> Entries:
         used,
         used & ~finite,
         None if weight is None else used & ~valid,
-        None if counts is None else jnp.where(used & valid, counts, 0),
+        None if counts is None else jnp.where(used & (counts > 0) & (counts < jnp.inf), counts, 0),
         log_weight,
     )
     return Entries(

@@ -11,7 +11,6 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxols.boundary.programs import compiled
-from jaxols.boundary.strided import Buffer
 from jaxols.boundary.transfer import standard_promotion
 from jaxols.core.derivatives.point import Fitted
 from jaxols.core.derivatives.products import finite, matmul
@@ -71,7 +70,9 @@ def _pool(task: Task, table: Table, layout: Layout, centre: tuple[Array, Array])
         width, source = whole_lanes(total), Source(task, PLANS["plain"], table)
         chunk = cut(source, layout, jnp.zeros(total), jnp.arange(width), width)
         rows = _entries(task, chunk.table, chunk.clock)
-        pooled = each_window(chunk, (rows, rows), Pooled.of, lambda w, _: jax.tree.map(jnp.transpose, w))
+        pooled = each_window(
+            chunk, (rows, rows), Pooled.of, lambda w, _: jax.tree.map(jnp.transpose, w)
+        )
         pooled = jax.tree.map(lambda leaf: leaf[:total].T, pooled)
     return pooled._replace(anchor=pooled.anchor - centre[0]).about(centre[1]).totals
 
@@ -98,7 +99,9 @@ def _sums(point: Fitted, totals: Totals, ridge: Array) -> tuple[Sums, dict[str, 
     tss = squares[:, -1, -1]
     if not point.spec.options.intercept:
         own_constant = has(point.solution.outcome.flags, Note.CENTRED) & (weight > 0)
-        tss -= jnp.where(own_constant, jnp.square(sums[:, -1]) / jnp.where(own_constant, weight, 1), 0)
+        tss -= jnp.where(
+            own_constant, jnp.square(sums[:, -1]) / jnp.where(own_constant, weight, 1), 0
+        )
     penalised = squares[:, :-1, :-1] + ridge[:, None, None] * jnp.eye(T.shape[-1], dtype=T.dtype)
     summed = Sums(
         weight=weight,

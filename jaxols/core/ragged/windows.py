@@ -41,15 +41,23 @@ def fit_windows(source: Source, windows: Windows, ridge: Any) -> Solution:
     """Flags the few that still need the careful route. Where they are many, they have had it."""
     xp, total = source.xp, source.rows
     before = whole_lanes(1 << (windows.longest - 1).bit_length())
-    width = whole_lanes(max(source.width(total, 12 * (source.task.k + 2)), 2 * before, source.task.p))
+    width = whole_lanes(
+        max(source.width(total, 12 * (source.task.k + 2)), 2 * before, source.task.p)
+    )
     if before + width >= total:
-        before, width = 0, whole_lanes(max(min(source.size(total), width), rounded_up(total), source.task.p))
+        before, width = (
+            0,
+            whole_lanes(max(min(source.size(total), width), rounded_up(total), source.task.p)),
+        )
 
     def solve(first: Any) -> Solution:
         chunk = cut(source, windows, ridge, first - before + xp.arange(before + width), width)
         solution = source.run(_by_products, chunk)
         own = first + xp.arange(width)
-        flagged, lengths = has(solution.outcome.flags, TODO) & (own < total), source.take(windows.count, own)
+        flagged, lengths = (
+            has(solution.outcome.flags, TODO) & (own < total),
+            source.take(windows.count, own),
+        )
         return source.when(
             xp.where(flagged, lengths, 0).mean() > _WORTH_MERGING,
             lambda solution: source.run(_by_factors, chunk, solution, flagged),
@@ -65,7 +73,9 @@ def whole_lanes(rows: int) -> int:
 
 def cut(source: Source, windows: Windows, ridge: Any, rows: Any, width: int) -> Chunk:
     count = windows.count if windows.slides else None
-    table, block, count, clock = source.take((source.table, windows.block, count, windows.clock), rows)
+    table, block, count, clock = source.take(
+        (source.table, windows.block, count, windows.clock), rows
+    )
     block = source.xp.where((rows >= 0) & (rows < source.rows), block, -1)
     return Chunk(table, block, count, clock, source.take(ridge, rows[-width:]))
 
@@ -93,7 +103,9 @@ def each_window[T: Mergeable](
             window = select(reaches_back, ending.merge(window), window)
         return use(jax.tree.map(materialise, window), beside)
 
-    own, fresh, beside = by_lane((rows[0], block != jnp.roll(block, 1), (start, reaches_back, beside)))
+    own, fresh, beside = by_lane(
+        (rows[0], block != jnp.roll(block, 1), (start, reaches_back, beside))
+    )
     return by_row(running(summarise, own, fresh, complete, beside))
 
 

@@ -1,0 +1,1 @@
+"""Formulas and data frames (the `frames` extra). Tables are read and made through Narwhals."""

@@ -1,0 +1,74 @@
+"""Groups from the values of some columns."""
+
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from jaxols.boundary.labels import encode_in_order, with_missing_last
+from jaxols.frames.table import Table
+
+
+def codes_of(labels: pd.Series) -> np.ndarray:
+    """The position of each among the sorted labels, or -1 for a missing one."""
+    if isinstance(labels.dtype, np.dtype) and labels.dtype.kind == "i" and len(labels):
+        values = labels.to_numpy()
+        if int(values[:: len(values) // 1000 + 1].max()) - int(values[0]) < len(values):
+            return encode_in_order(str(labels.name), values)[0]
+    return pd.factorize(labels, sort=True)[0]
+
+
+class Keys:
+    """Groups are sorted by their keys, and a missing key comes last."""
+
+    def __init__(self, table: Table, names: Sequence[str]) -> None:
+        self.table, self.names = table, tuple(names)
+        self.codes, self.count = np.broadcast_to(0, table.rows), 1
+        for number, name in enumerate(names):
+            codes, count = with_missing_last(codes_of(table.labels(name)))
+            if number:
+                both = self.codes.astype(np.int64) * count + codes
+                codes, count = with_missing_last(codes_of(pd.Series(both, copy=False)))
+            self.codes, self.count = codes, count
+
+    @cached_property
+    def rows(self) -> np.ndarray:
+        """A row of each group."""
+        rows = np.zeros(self.count, np.int64)
+        rows[self.codes] = np.arange(len(self.codes))
+        return rows
+
+    def find(self, other: Table) -> np.ndarray:
+        """The group of each row of another table, or -1."""
+        if not self.names:
+            return np.zeros(other.rows, np.int64)
+        own, wanted = zip(*(self._matched(name, other) for name in self.names), strict=True)
+        return pd.MultiIndex.from_arrays(own).get_indexer(pd.MultiIndex.from_arrays(wanted))
+
+    def _matched(self, name: str, other: Table) -> tuple[np.ndarray, np.ndarray]:
+        own, new = self.table.labels(name).take(self.rows), other.labels(name)
+        codes, levels = pd.factorize(own)
+        found = positions_in(pd.Index(levels), new, name)
+        return codes, np.where(new.isna(), -1, np.where(found < 0, -2, found))
+
+
+def positions_in(levels: pd.Index, labels: pd.Series, name: str) -> np.ndarray:
+    """-1 for a label that is missing or not among them. Labels of another kind are an error."""
+    codes, distinct = pd.factorize(labels)
+    levels, distinct = (
+        pd.Index(np.asarray(index, object)).infer_objects() for index in (levels, distinct)
+    )
+    kinds = [_kind(index) for index in (levels, distinct)]
+    if len(levels) and len(distinct) and kinds[0] != kinds[1] and "mixed" not in kinds:
+        raise TypeError(
+            f"{name!r} held {kinds[0]} values in the fit, and now holds {kinds[1]} ones"
+        )
+    return np.append(levels.get_indexer(distinct), -1)[codes]
+
+
+def _kind(index: pd.Index) -> str:
+    kind = index.inferred_type
+    if kind in ("floating", "integer", "mixed-integer-float", "decimal"):
+        return "numeric"
+    return "mixed" if kind.startswith("mixed") else kind

@@ -1,0 +1,140 @@
+"""The arrays that a call to `lm` comes down to."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxols.boundary.lazy import Columns
+from jaxols.boundary.options import Method, check_options
+from jaxols.core.ragged.task import Groups
+from jaxols.frames.formula import Formula
+from jaxols.frames.keys import Keys, codes_of
+from jaxols.frames.order import Order
+from jaxols.frames.table import Table
+from jaxols.front.call import Call
+from jaxols.front.covariances import Cluster, Covariance
+from jaxols.front.rolling import least_rows
+from jaxols.front.table import fit_table
+from jaxols.statistics.fit import Fit
+
+
+class Request(NamedTuple):
+    """The options of `lm`."""
+
+    by: Any
+    window: Any
+    order_by: str | None
+    min_periods: int | None
+    halflife: Any
+    weights: str | None
+    counts: str | None
+    ridge: float
+    method: Method
+    cov: Covariance
+
+    @property
+    def windowed(self) -> bool:
+        return self.window is not None or self.halflife is not None
+
+    def columns(self) -> dict[str, list[str]]:
+        """The names that each option gives."""
+        cov = self.cov
+        given = {
+            "by": list(self.by) if isinstance(self.by, list | tuple) else [self.by],
+            "order_by": [self.order_by],
+            "weights": [self.weights],
+            "counts": [self.counts],
+            "Cluster": [cov.ids, cov.ids2] if isinstance(cov, Cluster) else [],
+        }
+        named = {option: [n for n in names if n is not None] for option, names in given.items()}
+        for option, names in named.items():
+            for name in names:
+                if not isinstance(name, str):
+                    raise TypeError(
+                        f"In lm, {option} takes the name of a column, got {type(name).__name__}"
+                    )
+        keys = named["by"] + named["order_by"]
+        if len(set(keys)) < len(keys):
+            raise ValueError(f"by and order_by must name different columns; got {keys}")
+        return named
+
+
+class Setup:
+    def __init__(
+        self, formula: str, data: Any, request: Request, variables: Mapping[str, Any]
+    ) -> None:
+        self.request, self.table, named = request, Table("data", data), request.columns()
+        if np.ndim(request.ridge):
+            raise TypeError(f"In lm, ridge must be one number; got shape {np.shape(request.ridge)}")
+        if request.min_periods is not None and not request.windowed:
+            raise ValueError("min_periods needs a window")
+        table, taken = self.table, {name for names in named.values() for name in names}
+        self.formula = Formula(formula, [n for n in table.names if n not in taken], variables)
+        self.keys = Keys(table, named["by"])
+        self.order = Order(table, self.keys.codes, request.order_by)
+        self.is_reordered = request.windowed or request.order_by is not None
+        if request.windowed:
+            self.formula.refuse_looking_ahead(table)
+
+        self.by_row = {
+            option: table.numbers(name, option)
+            for option in ("weights", "counts")
+            for name in named[option]
+        }
+        self.clusters = [codes_of(table.labels(name)) for name in named["Cluster"]]
+        absent = [*map(np.isnan, self.by_row.values()), *(ids < 0 for ids in self.clusters)]
+        absent += [self.order.time_codes < 0] if request.order_by else []
+        self.X, self.outcomes, self.incomplete = self.formula.learn(
+            table, self.order.lag, np.logical_or.reduce(absent) if absent else None
+        )
+
+    @property
+    def rows(self) -> Any:
+        """The rows of the table in the order that they are fitted in."""
+        return self.order.rows if self.is_reordered else slice(None)
+
+    def arguments(
+        self, rows: Any, *, lazily: bool = False
+    ) -> tuple[Any, np.ndarray, dict[str, Any]]:
+        """`X`, `y` and the options of `ols`, for these rows, which may have a batch axis."""
+        request, outcomes = self.request, [y[rows] for y in self.outcomes]
+        options: dict[str, Any] = {name: values[rows] for name, values in self.by_row.items()}
+        if self.incomplete is not None:
+            options["mask"] = ~self.incomplete[rows]
+        cov, ids = request.cov, dict(zip(("ids", "ids2"), self.clusters, strict=False))
+        if isinstance(cov, Cluster):
+            cov = dataclasses.replace(
+                cov, num_clusters=None, **{n: a[rows] for n, a in ids.items()}
+            )
+        y = np.stack(outcomes, -1) if len(outcomes) > 1 else outcomes[0]
+        options |= {
+            "intercept": self.formula.intercept,
+            "missing": "drop" if len(outcomes) > 1 and np.isnan(y).any() else "propagate",
+            "ridge": request.ridge,
+            "method": request.method,
+            "cov": cov,
+        }
+        if lazily:
+            return Columns([column[rows] for column in self.X.columns], len(y)), y, options
+        return self.X.side_by_side(lambda column: column[rows]), y, options
+
+    def fit(self) -> tuple[Fit, np.ndarray | None]:
+        """With the windows that are only warming up."""
+        request, is_ragged = self.request, self.request.windowed or bool(self.keys.names)
+        X, y, given = self.arguments(self.rows, lazily=is_ragged)
+        chosen = (given.pop(name) for name in ("intercept", "missing", "method"))
+        call = Call(check_options(*chosen, statistics=True), X, y, **given)  # type: ignore[call-arg,misc]
+        if not is_ragged:
+            return call.fit(), None
+        if not request.windowed:
+            return fit_table(call, Groups(self.keys.codes[self.rows]), self.keys.count), None
+
+        windows, length, shared = self.order.windows(request.window, request.halflife)
+        p = X.shape[1] + self.formula.intercept
+        least = least_rows(request.min_periods, length, p)
+        fit = fit_table(call, windows, len(y), least)
+        rows = self.order.position[slice(None) if shared is None else shared] + 1
+        warming_up = (rows < least) | (rows <= min(p, (length or p + 1) - 1))
+        return fit if shared is None else fit[shared], warming_up
