@@ -27,7 +27,7 @@ def encode(name: str, labels: Any) -> Values:
 
 
 def encode_in_order(name: str, labels: Any) -> tuple[np.ndarray, int]:
-    """Positions in `numpy.unique(labels)`, with one more for the missing, and how many there are."""
+    """Positions in `numpy.unique(labels)`, with one more for the missing, and their number."""
     values, missing = _comparable(
         name, jax.device_get(labels) if any_jax([labels]) else labels, True
     )

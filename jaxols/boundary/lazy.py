@@ -1,30 +1,23 @@
 """Stand-ins for NumPy arrays that would be costly to build. Only the rows asked for are copied."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import as_strided
 
-type Lazy = np.ndarray | Columns | EndToEnd
-
-
-def rows_of(array: Lazy, rows: np.ndarray) -> np.ndarray:
-    # `take` is the faster, but it would first copy the whole of a strided array.
-    if isinstance(array, np.ndarray) and array.flags.c_contiguous:
-        return array.take(rows, 0, mode="clip")
-    return array[rows]
+from jaxols.boundary.strided import View, aligned_empty
 
 
-def runs_of(array: Lazy, starts: np.ndarray, length: int) -> np.ndarray:
-    """`length` rows from each of the `starts` on."""
-    if isinstance(array, Columns):
-        return array.side_by_side(lambda column: runs_of(column, starts, length))
-    if isinstance(array, EndToEnd):
-        return array[starts[:, None] + np.arange(length)]
-    shape = len(array) - length + 1, length, *array.shape[1:]
-    return as_strided(array, shape, (array.strides[0], *array.strides))[starts]
+class ByColumn(NamedTuple):
+    """An array that is stored with its last axis first."""
+
+    stored: Any
+
+    @property
+    def view(self) -> View:
+        return View.of(self.stored.shape).arrange((*range(1, self.stored.ndim), 0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,14 +37,12 @@ class Columns:
     def __len__(self) -> int:
         return self.length
 
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
-        return self.side_by_side(lambda column: rows_of(column, rows))
-
-    def side_by_side(self, part: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
-        """That part of each column, on a last axis."""
-        if not self.columns:
-            return part(np.broadcast_to(0.0, self.length))[..., None][..., :0]
-        return np.moveaxis(np.array([part(column) for column in self.columns], np.float64), 0, -1)
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
+        shape = np.broadcast_to(0, self.length)[rows].shape
+        matrix = np.empty((len(self.columns), *shape))
+        for j, column in enumerate(self.columns):
+            matrix[j] = column[rows]
+        return np.moveaxis(matrix, 0, -1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,11 +58,32 @@ class EndToEnd:
     def __len__(self) -> int:
         return math.prod(self.batch)
 
-    def __getitem__(self, rows: np.ndarray) -> np.ndarray:
+    def take(self, rows: np.ndarray) -> Any:
         own = self.array.shape[: self.array.ndim - self.rest]
-        if math.prod(own[:-1]) == 1:
-            return rows_of(
-                self.array[(0,) * (len(own) - 1)] if own[:-1] else self.array, rows % own[-1]
-            )
+        if len(own) == 1:
+            return rows_of(self.array, rows % own[0])
+        assert isinstance(self.array, np.ndarray)
         place = np.unravel_index(rows, self.batch)[-len(own) :]
         return self.array[tuple(at if n > 1 else 0 * at for at, n in zip(place, own, strict=True))]
+
+
+def rows_of(array: np.ndarray | Columns | EndToEnd, rows: np.ndarray) -> Any:
+    """`array[rows]`, where possible in memory that JAX can use as it is."""
+    if isinstance(array, EndToEnd):
+        return array.take(rows)
+    if isinstance(array, Columns):
+        (stored,) = aligned_empty([((len(array.columns), *rows.shape), array.dtype)])
+        for column, part in zip(array.columns, stored, strict=True):
+            _take(column, rows, part)
+        return ByColumn(stored)
+    (result,) = aligned_empty([(rows.shape + array.shape[1:], array.dtype)])
+    _take(array, rows, result)
+    return result
+
+
+def _take(array: np.ndarray, rows: np.ndarray, out: np.ndarray) -> None:
+    # `take` is the faster, but it would first copy the whole of a strided array.
+    if array.flags.c_contiguous and array.flags.aligned:
+        array.take(rows, 0, out, mode="clip")
+    else:
+        out[...] = array[rows]

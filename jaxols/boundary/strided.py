@@ -1,5 +1,6 @@
 """Arrays as a flat buffer and strides, so that no layout or broadcast costs a copy."""
 
+import itertools
 import math
 import mmap
 from dataclasses import dataclass
@@ -80,7 +81,7 @@ def aligned_empty(wanted: list[tuple[Shape, np.dtype]]) -> list[np.ndarray]:
     They share one allocation, which NumPy backs with huge pages: small ones cost more than a fit.
     """
     sizes = [math.prod(shape) * dtype.itemsize for shape, dtype in wanted]
-    starts = np.cumsum([0, *(size + -size % _ALIGNMENT for size in sizes)])
+    starts = [0, *itertools.accumulate(size + -size % _ALIGNMENT for size in sizes)]
     raw = np.empty(starts[-1] + _ALIGNMENT, np.uint8)
     raw = raw[-raw.ctypes.data % _ALIGNMENT :]
     return [

@@ -1,5 +1,7 @@
 """The `Factor`: a triangle that stands in for any number of rows."""
 
+from typing import Any
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -31,7 +33,7 @@ def factor_by_qr(problem: Problem, items: Array, frame: Frame) -> Factor:
     return merge(sweep(problem, items, cut, 3 * width, segment, frame), spec.p, rows)
 
 
-def factor_by_cholesky(problem: Problem, items: Array, frame: Frame) -> tuple[Factor, float]:
+def factor_by_cholesky(problem: Problem, items: Array, frame: Frame) -> tuple[Factor, Any]:
     """The factor of the cross-products, and the relative error in its columns.
 
     The diagonal is raised by its own rounding error, so that dependent columns factorise too.

@@ -5,7 +5,7 @@ from typing import Literal
 
 from jaxols.core.lanes import MOST_COLUMNS
 
-Kernel = Literal["fused", "lanes", "matmul", "warps"]
+Kernel = Literal["fused", "lanes", "matmul", "warps", "serial"]
 
 _MB = 1 << 20
 

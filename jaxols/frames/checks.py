@@ -69,11 +69,11 @@ class GroupDiagnostics:
     def _batches(self) -> list[tuple[np.ndarray, np.ndarray, Diagnostics]]:
         """Groups of similar sizes, their rows with -1 for padding, and their diagnostics."""
         batches, ordered = [], np.append(self._setup.order.rows, -1)
-        for low, high in size_classes(self._counts.max(initial=0)):
+        for low, high in size_classes(int(self._counts.max(initial=0))):
             (groups,) = np.nonzero((self._counts >= low) & (self._counts <= high))
             if len(groups) or not len(self):
                 counts = self._counts[groups, None]
-                place = np.arange(max(counts.max(initial=0), len(self.names) + 1))
+                place = np.arange(counts.max(initial=len(self.names) + 1))
                 rows = ordered[np.where(place < counts, self._starts[groups, None] + place, -1)]
                 X, y, options = self._setup.arguments(rows)
                 options |= {"mask": options.get("mask", True) & (rows >= 0), "cov": "classical"}

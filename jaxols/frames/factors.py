@@ -30,8 +30,10 @@ class Evaluator:
         """On all rows or the first few, as a `FactorValues`."""
         if factor.eval_method is Factor.EvalMethod.LOOKUP:
             return FactorValues(table.values(factor.expr)[:rows])
-        names = _Names(self, table, factor.expr, rows)
-        scope = ChainMap({"Q": names.column}, names, {"lag": lag}, _SKIPPING_NAN, TRANSFORMS)
+        names: Any = _Names(self, table, factor.expr, rows)
+        scope = ChainMap[str, Any](
+            {"Q": names.column}, names, {"lag": lag}, _SKIPPING_NAN, TRANSFORMS
+        )
         try:
             with np.errstate(all="ignore"):
                 value = stateful_eval(factor.expr, scope, {}, self.state, ModelSpec(formula=[]))

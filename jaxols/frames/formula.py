@@ -1,7 +1,8 @@
-"""From a formula and a table to columns of numbers. Formulaic parses it and codes the categories."""
+"""From a formula and a table to columns of numbers. Formulaic parses, and codes categories."""
 
 import math
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import formulaic
@@ -12,6 +13,7 @@ from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
 
 from jaxols.boundary.lazy import Columns
+from jaxols.core.threads import CORES
 from jaxols.frames.factors import Evaluator, Lag
 from jaxols.frames.keys import positions_in
 from jaxols.frames.table import Table
@@ -45,9 +47,10 @@ class Formula:
             _outcome(name, value) for name, value in self._evaluate(self._left, table, lag).items()
         ]
         self._evaluator.forget_the_caller()
-        absent = [_missing(y) for y in outcomes]
+        absent: Any = [_missing(y) for y in outcomes]
         absent = [] if any(part is None for part in absent) else [np.logical_and.reduce(absent)]
-        incomplete = _any_of(incomplete, *absent, *map(_missing, values.values()))
+        with ThreadPoolExecutor(CORES) as pool:
+            incomplete = _any_of(incomplete, *absent, *pool.map(_missing, values.values()))
         # As in R, a level counts only if a row that is used has it.
         for name, value in values.items():
             if _is_categorical(value):
@@ -115,8 +118,8 @@ class Formula:
         first = next(self._levels[f.expr] for f in term.factors if f.expr in self._levels)
         raise ValueError(
             f"{term} would make {widths[term]:,} dummy columns, from values such as {first[0]!r}, "
-            f"and a formula may make {MOST_COLUMNS:,} in all. If they are numbers that were read as "
-            "text, convert them. For a regression of each, use by=."
+            f"and a formula may make {MOST_COLUMNS:,} in all. If they are numbers that were read "
+            "as text, convert them. For a regression of each, use by=."
         )
 
     def _encode(
@@ -158,7 +161,7 @@ def _parse(text: str, others: Sequence[str]) -> tuple[list[Term], list[Term]]:
     sides = [getattr(parsed, side, None) for side in ("lhs", "rhs")]
     if not all(isinstance(side, SimpleFormula) for side in sides) or not sides[0]:
         raise ValueError(f'formula must be "outcomes ~ predictors", in two parts; got {text!r}')
-    left, right = map(list, sides)  # type: ignore[arg-type]
+    left, right = ([*(side or ())] for side in sides)
     if any(len(term.factors) != 1 or not term.degree for term in left):
         raise ValueError(f"Outcomes must be columns or expressions joined by +; got {text!r}")
     return left, right

@@ -25,8 +25,8 @@ _ROWS_AT_ONCE = 1 << 16
 class Model:
     """The regressions of a formula on a table.
 
-    Its tables are in the library of the data, sorted by key. Their first columns are the keys: those
-    of `by`, with windows that of `order_by`, and with several outcomes `outcome`.
+    Its tables are in the library of the data, sorted by key. They start with the keys: the
+    columns of `by`, with windows that of `order_by`, and with several outcomes `outcome`.
     """
 
     def __init__(self, setup: Setup, fit: Fit, warming_up: np.ndarray | None) -> None:
@@ -50,13 +50,11 @@ class Model:
     def dropped(self) -> int:
         """How many rows were dropped for a missing value, from one outcome or more."""
         setup = self._setup
-        absent = [np.isnan(y) for y in setup.outcomes] + [setup.incomplete] * (
-            setup.incomplete is not None
-        )
-        return int(np.logical_or.reduce(absent).sum())
+        absent = np.logical_or.reduce([np.isnan(y) for y in setup.outcomes])
+        return int(np.sum(absent if setup.incomplete is None else absent | setup.incomplete))
 
     def keys(self) -> Any:
-        """A table with a row for each group or window. Without `order_by`, a window has its `row`."""
+        """A row for each group or window. Without `order_by`, a window has its number, `row`."""
         if (keys := self._keys()) is None:
             raise ValueError("keys() needs a model with by or a window")
         return keys.to_native()
@@ -159,7 +157,7 @@ class Model:
         return self._table(None, dict(zip(_ESTIMATES, parts, strict=True)), self.terms)
 
     def trouble(self) -> str:
-        """A sentence on the regressions that are not ok, warm-up windows aside. Empty if all are."""
+        """A sentence on any regressions that are not ok, warm-up windows aside."""
         status = np.asarray(self.fit.status)
         status = status if self._warming_up is None else status[~self._warming_up]
         if not (bad := status[status != 0]).size:

@@ -118,14 +118,14 @@ class Setup:
         }
         if lazily:
             return Columns([column[rows] for column in self.X.columns], len(y)), y, options
-        return self.X.side_by_side(lambda column: column[rows]), y, options
+        return self.X[rows], y, options
 
     def fit(self) -> tuple[Fit, np.ndarray | None]:
         """With the windows that are only warming up."""
         request, is_ragged = self.request, self.request.windowed or bool(self.keys.names)
         X, y, given = self.arguments(self.rows, lazily=is_ragged)
         chosen = (given.pop(name) for name in ("intercept", "missing", "method"))
-        call = Call(check_options(*chosen, statistics=True), X, y, **given)  # type: ignore[call-arg,misc]
+        call = Call(check_options(*chosen, statistics=True), X, y, **given)  # type: ignore[misc]
         if not is_ragged:
             return call.fit(), None
         if not request.windowed:

@@ -15,10 +15,9 @@ class Table:
     def __init__(self, name: str, data: Any) -> None:
         frame = nw.from_native(data, pass_through=True)
         if not isinstance(frame, nw.DataFrame):
-            hint = " Collect it first." if isinstance(frame, nw.LazyFrame) else ""
-            raise TypeError(
-                f"{name} must be a pandas, Polars or PyArrow table, got {type(data).__name__}.{hint}"
-            )
+            kind, is_lazy = type(data).__name__, isinstance(frame, nw.LazyFrame)
+            hint = " Collect it first." if is_lazy else ""
+            raise TypeError(f"{name} must be a pandas, Polars or PyArrow table, got {kind}.{hint}")
         # A view, so that later changes to a pandas table do not reach a model.
         self.name, self.frame, self.rows = name, frame[: len(frame) + 1], len(frame)
         self.names = [column for column in frame.columns if isinstance(column, str)]

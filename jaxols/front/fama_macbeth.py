@@ -19,7 +19,7 @@ def fama_macbeth(coef: np.ndarray, lags: int, level: float) -> tuple[np.ndarray,
     nothing = np.empty((1,) * (series.ndim - 1) + (len(coef), 0))
     fit = ols(nothing, series, mask=complete, cov=HAC(lags))
     df = np.where(fit.df_resid > 0, fit.df_resid, np.nan)
-    mean, error = np.asarray(fit.coef[..., 0]), fit.stderr[..., 0] * np.sqrt((df + 1) / df)
+    mean, error = np.asarray(fit.coef)[..., 0], np.asarray(fit.stderr)[..., 0] * np.sqrt(1 + 1 / df)
     with np.errstate(all="ignore"):
         t, margin = mean / error, -stdtrit(df, check_level(level) / 2) * error
     return mean, error, t, 2 * stdtr(df, -np.abs(t)), mean - margin, mean + margin

@@ -124,7 +124,7 @@ def _joined(
 
 
 def _table(buffers: dict[str, Any]) -> Table:
-    return Operands(**{"ridge": None, **buffers})
+    return Operands._make(map(buffers.get, Operands._fields))
 
 
 def _repeated(xp: Any, layout: Layout, shape: Shape) -> Layout:

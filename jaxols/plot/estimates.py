@@ -120,7 +120,9 @@ def coefficients(
         raise ValueError(f"Choose 1 to {_MOST_PANELS} of the {len(every)} coefficients with terms=")
     along = paths[0].along
     if along is not None and np.shape(along) != fit.batch_shape:
-        raise ValueError(f"along must have the batch shape {fit.batch_shape}, got {np.shape(along)}")
+        raise ValueError(
+            f"along must have the batch shape {fit.batch_shape}, got {np.shape(along)}"
+        )
     axes = own_axes(ax, (len(chosen), 1), sharex=True, figsize=(8, 1.4 + 1.7 * len(chosen))).ravel()
     for number, (_, fit, along) in enumerate(paths):
         places = np.arange(len(fit)) if along is None else _places(along)

@@ -36,7 +36,7 @@ class Sums(NamedTuple):
     rss: Array
     tss: Array
     whitened: Array
-    log_weight: Array
+    log_weight: Array | None
 
 
 @compiled(static=1, regions=500)

@@ -45,6 +45,7 @@ def restore(point: Fitted, tangents: dict[str, Array]) -> Array:
     if point.spec.options.statistics:
         change = divide(tangents["gradient"])
     else:
+        assert isinstance(point, Point)
         deficient, turn = _is_deficient(point), tangents["turn"]
         basis = row_basis(point, deficient)
 

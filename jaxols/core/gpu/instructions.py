@@ -41,14 +41,14 @@ def type_of(dtype: np.dtype) -> ir.Type:
 def value_of(scalar: Scalar) -> ir.Value:
     if isinstance(scalar, Register):
         return scalar.get()
-    number = float(scalar) if _is_float(scalar.dtype) else int(scalar)  # type: ignore[arg-type]
+    number = float(scalar) if _is_float(scalar.dtype) else int(scalar)
     return arith.constant(type_of(scalar.dtype), number)
 
 
 def apply(name: str, given: np.dtype, result: np.dtype, *operands: Scalar) -> Scalar:
     """The primitive `name`, on operands of the `given` type. Constants give a constant."""
     if name == "select_n" and not isinstance(operands[0], Register):
-        return operands[1 + int(operands[0])]  # type: ignore[call-overload]
+        return operands[1 + int(operands[0])]
     if not any(isinstance(operand, Register) for operand in operands):
         with np.errstate(all="ignore"):
             return np.asarray(_on_constants(name, result, *operands)).astype(result)[()]
@@ -111,9 +111,9 @@ _OPERATIONS: dict[str, tuple[Any, Any, Any]] = {
     "sqrt": (np.sqrt, math.sqrt, None),
     "rsqrt": (lambda a: 1 / np.sqrt(a), math.rsqrt, None),
     "square": (np.square, lambda a: _fused(arith.mulf)(a, a), None),
-    "select_n": (None, *[lambda which, no, yes: arith.select(which, yes, no)] * 2),  # type: ignore[dict-item]
+    "select_n": (None, *[lambda which, no, yes: arith.select(which, yes, no)] * 2),
 }
-_COMPARISONS = {
+_COMPARISONS: dict[str, tuple[Any, str, str]] = {
     "eq": (np.equal, "OEQ", "eq"),
     "ne": (np.not_equal, "UNE", "ne"),
     "lt": (np.less, "OLT", "slt"),

@@ -62,7 +62,7 @@ def warp_products(problem: Problem, items: Array, shift: Array | None) -> tuple[
 
 
 class _Rows:
-    """One lane's share of [X y 1]: row `lane % 4` of every four, column `lane // 4` of every eight."""
+    """What lane 4 g + t reads of [X y 1]: row t of every four, and column g of every eight."""
 
     def __init__(
         self, problem: Problem, item: Array, lane: Array, cut: Cut, shift: Array | None, slot: Array

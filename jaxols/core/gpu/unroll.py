@@ -43,11 +43,12 @@ def as_index(position: Scalar) -> ir.Value:
 
 def evaluate(program: ClosedJaxpr, *arguments: Value, consts: Any = None) -> list[Any]:
     jaxpr = program.jaxpr
-    consts = map(_constants, program.consts) if consts is None else consts
+    consts = map(constants, program.consts) if consts is None else consts
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *arguments], strict=True))
 
     def read(atom: Any) -> Value:
-        return _constants(atom.val, atom.aval.dtype) if isinstance(atom, Literal) else values[atom]
+        dtype = atom.aval.dtype
+        return constants(atom.val, dtype) if isinstance(atom, Literal) else values[atom]
 
     for equation in jaxpr.eqns:
         results = _run(equation, [read(atom) for atom in equation.invars])
@@ -76,7 +77,7 @@ def _run(equation: JaxprEqn, operands: list[Any]) -> Any:
     if name in _COMBINERS:
         combine = partial(apply, _COMBINERS[name], result.dtype, result.dtype)
         terms = _by_term(arrays[0], params["axes"])
-        start = _constants(np.full(result.shape, name == "reduce_and"), result.dtype)
+        start = constants(np.full(result.shape, name == "reduce_and"), result.dtype)
         return reduce(partial(_map, combine), terms) if terms else start
     if name in _MOVES:
         return _MOVES[name](arrays, result, params)
@@ -92,7 +93,7 @@ def _map(function: Callable[..., Scalar], *arrays: np.ndarray) -> np.ndarray:
     return _array(itertools.starmap(function, together), together.shape)
 
 
-def _constants(values: Any, dtype: np.dtype | None = None) -> np.ndarray:
+def constants(values: Any, dtype: np.dtype | None = None) -> np.ndarray:
     values = np.asarray(values, dtype)
     return _array(values.flat, values.shape)
 
@@ -101,8 +102,8 @@ def _registers(value: Value) -> np.ndarray:
     if not isinstance(value, Memory):
         return value
     if value.known is not None:
-        return _constants(jax.device_get(value.known)).reshape(value.shape)
-    return _map(value.load, _constants(np.arange(np.prod(value.shape, dtype=int)))).reshape(
+        return constants(jax.device_get(value.known)).reshape(value.shape)
+    return _map(value.load, constants(np.arange(np.prod(value.shape, dtype=int)))).reshape(
         value.shape
     )
 
@@ -180,12 +181,12 @@ def _gather(source: Value, starts: np.ndarray, dtype: np.dtype, params: dict[str
     stride, within = np.prod(source.shape[1:], dtype=_INDEX), np.arange(np.prod(sizes, dtype=int))
 
     def element(start: Scalar, offset: np.int64) -> Scalar:
-        position = apply("add", _INDEX, _INDEX, start, offset)
+        position: Any = apply("add", _INDEX, _INDEX, start, offset)
         return source.load(position) if isinstance(source, Memory) else source.flat[position]
 
     starts = _map(partial(apply, "convert_element_type", dtype, _INDEX), starts)
     starts = _map(lambda start: apply("mul", _INDEX, _INDEX, start, stride), starts)
-    slices = _map(element, starts, _constants(within)).reshape(starts.shape[:-1] + sizes)
+    slices = _map(element, starts, constants(within)).reshape(starts.shape[:-1] + sizes)
     return np.moveaxis(slices, range(-len(sizes), 0), numbers.offset_dims)
 
 
@@ -196,7 +197,8 @@ def _broadcast(arrays: list[np.ndarray], result: Any, params: dict[str, Any]) ->
 
 def _slice(arrays: list[np.ndarray], result: Any, params: dict[str, Any]) -> np.ndarray:
     steps = params["strides"] or [1] * result.ndim
-    return arrays[0][(*map(slice, params["start_indices"], params["limit_indices"], steps), ...)]
+    index: Any = *map(slice, params["start_indices"], params["limit_indices"], steps), ...
+    return arrays[0][index]
 
 
 def _dynamic_slice(arrays: list[np.ndarray], result: Any, _: object) -> np.ndarray:
@@ -228,7 +230,7 @@ _MOVES: dict[str, Callable[[list[np.ndarray], Any, dict[str, Any]], Any]] = {
     "broadcast_in_dim": _broadcast,
     "concatenate": lambda arrays, _, params: np.concatenate(arrays, params["dimension"]),
     "dynamic_slice": _dynamic_slice,
-    "iota": lambda _, result, p: _constants(np.indices(result.shape)[p["dimension"]], result.dtype),
+    "iota": lambda _, result, p: constants(np.indices(result.shape)[p["dimension"]], result.dtype),
     "optimization_barrier": lambda arrays, *_: arrays,
     "pad": _pad,
     "reshape": lambda arrays, result, _: arrays[0].reshape(result.shape),

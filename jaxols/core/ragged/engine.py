@@ -1,4 +1,4 @@
-"""The entry point for the regressions of a table: on the host, or in any of JAX's transformations."""
+"""The entry point for the regressions of a table: on the host, or inside JAX."""
 
 import dataclasses
 from functools import partial
@@ -37,7 +37,7 @@ def solve_table(source: Source, layout: Layout, ridge: Any) -> Solution:
 
     def refit(solution: Solution) -> Solution:
         every = spans if isinstance(layout, Groups) else layout.spans(xp, total)
-        chosen = every._replace(count=xp.where(flagged, every.count, 0))
+        chosen = every._replace(length=xp.where(flagged, every.length, 0))
         return fit_spans(source, Digest, chosen, ridge, pieces_at_least=0, into=solution)
 
     solution = source.when(flagged.any(), refit, solution)

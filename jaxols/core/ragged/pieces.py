@@ -13,24 +13,20 @@ from jax import Array
 
 from jaxols.core.plan import Plan
 from jaxols.core.problem import posed
-from jaxols.core.ragged.digest import Digest
-from jaxols.core.ragged.pooled import Pooled
 from jaxols.core.ragged.running import across_lanes
 from jaxols.core.ragged.sources import Source, Step
 from jaxols.core.ragged.spans import Padded, gather
 from jaxols.core.ragged.task import Spans, Task
 from jaxols.core.solution import Solution
 
-type Route = type[Pooled] | type[Digest]
-
 
 def fit_spans(
-    source: Source, route: Route, spans: Spans, ridge: Any, pieces_at_least: int, into: Any = None
+    source: Source, route: Any, spans: Spans, ridge: Any, pieces_at_least: int, into: Any = None
 ) -> Solution:
-    """Regressions without a piece keep the solution that they have in `into`."""
+    """The `route` is `Pooled` or `Digest`. A regression without a piece stays as in `into`."""
     xp, task, total = source.xp, source.task, len(ridge)
     length = _piece_length(source, spans, total)
-    pieces = xp.maximum(-(-spans.count // length), pieces_at_least)
+    pieces = xp.maximum(-(-spans.length // length), pieces_at_least)
     ends = pieces.cumsum()
     width = source.width(total + source.rows // length, length * (task.k + 1))
     summarise, conclude = _steps(route)
@@ -56,8 +52,8 @@ def _piece_length(source: Source, spans: Spans, total: int) -> int:
     """Long enough that the work for each piece is small, if the typical regression can fill it."""
     typical = source.rows // total
     if source.xp is not jnp:
-        typical = spans.count.sum() // max((spans.count > 0).sum(), 1)
-    length = 16 if typical < 24 else 64 if typical < 640 else 256
+        typical = spans.length.sum() // max((spans.length > 0).sum(), 1)
+    length = 16 if typical < 24 else 64 if typical < 640 else 256 if typical < 2560 else 1024
     return max(length, 16 * (source.task.p // 8 + 1))
 
 

@@ -23,15 +23,13 @@ from jaxols.core.ragged.task import Layout, Task, Windows, rounded_up
 from jaxols.core.solution import Solution, cast
 
 
-def second_pass(
-    source: Source, then: SecondPass, layout: Layout, ridge: Any, solution: Solution
-) -> Any:
+def second_pass(source: Source, then: Any, layout: Layout, ridge: Any, solution: Solution) -> Any:
     """`Outcome.extra`."""
     xp, total, step = source.xp, len(ridge), _step(then)
     spans = layout.spans(xp, total)
 
     def run_class(low: int, high: int, most: int, extra: Any) -> Any:
-        ends = ((spans.count >= low) & (spans.count <= high)).cumsum()
+        ends = ((spans.length >= low) & (spans.length <= high)).cumsum()
         length = max(high, source.task.p)
         width = source.width(most, length * (source.task.p + 2))
 

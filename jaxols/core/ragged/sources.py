@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from jaxols.boundary.lazy import rows_of, runs_of
+from jaxols.boundary.lazy import rows_of
 from jaxols.boundary.programs import compiled
 from jaxols.core import threads
 from jaxols.core.eager import ONE_THREAD
@@ -44,13 +44,9 @@ class Source:
         fitting = max(self.plan.tile_bytes // (8 * values_each), 1)
         return min(self.size(total), 1 << (fitting.bit_length() - 1))
 
-    def take[T](self, tree: T, rows: Any) -> T:
-        """The nearest rows that there are."""
+    def take[T](self, tree: T, rows: Any, inside: bool = False) -> T:
+        """The nearest rows that there are, unless all are known to be `inside`."""
         return jax.tree.map(lambda leaf: jnp.take(leaf, rows, 0, mode="clip"), tree)
-
-    def take_runs[T](self, tree: T, starts: Any, length: int) -> T:
-        """This many rows from each start on, all of them within the table."""
-        return self.take(tree, starts[:, None] + jnp.arange(length))
 
     def run(self, step: Step, *arrays: Any) -> Any:
         return step(self.task, self.plan, *arrays)
@@ -87,8 +83,7 @@ class Source:
             return lax.cond(number < rounds, step, lambda _, state: state, number, state)
 
         rounds, state = -(-ends[-1] // width), (jax.tree.map(jnp.zeros_like, carry), into)
-        loop = (most, step_if_needed) if most else (rounds, step)
-        return lax.fori_loop(0, *loop, state)[1]
+        return lax.fori_loop(0, most or rounds, step_if_needed if most else step, state)[1]
 
 
 class HostSource(Source):
@@ -103,12 +98,9 @@ class HostSource(Source):
         # A power of four. Padding costs little, since `width` stays within the cache.
         return 1 << max((wanted - 1).bit_length() + 1 & ~1, 4)
 
-    def take[T](self, tree: T, rows: Any) -> T:
-        within = cache(lambda length: rows.clip(0, length - 1))
+    def take[T](self, tree: T, rows: Any, inside: bool = False) -> T:
+        within = cache(lambda length: rows if inside else rows.clip(0, length - 1))
         return jax.tree.map(lambda leaf: rows_of(leaf, within(len(leaf))), tree)
-
-    def take_runs[T](self, tree: T, starts: Any, length: int) -> T:
-        return jax.tree.map(lambda leaf: runs_of(leaf, starts, length), tree)
 
     def run(self, step: Step, *arrays: Any) -> Any:
         return jax.tree.map(np.asarray, _compiled(step)(self.task, self.plan, *arrays))

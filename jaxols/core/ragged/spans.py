@@ -13,18 +13,17 @@ _SHORTEST, _GROWTH = 16, 4
 
 
 class Padded(NamedTuple):
-    """The leading axes are (regressions, rows). Rows before `begin` and from `end` are padding."""
+    """The leading axes are (regressions, rows). Rows past the `length` are padding."""
 
     table: Table
-    begin: Any
-    end: Any
+    length: Any
     clock: Clock | None
     now: Any
 
     def weighted(self) -> Table:
         """With the padding masked, and any decay among the weights."""
         table, row = self.table, jnp.arange(self.table.y.data.shape[1])
-        real = (row >= self.begin[:, None]) & (row < self.end[:, None])
+        real = row < self.length[:, None]
         table = table._replace(mask=Buffer(real & table.mask.data if table.mask else real))
         if self.clock is None:
             return table
@@ -37,21 +36,16 @@ class Padded(NamedTuple):
 
 def gather(source: Source, spans: Spans, owner: Any, skipped: Any, length: int) -> Padded:
     """`length` rows of each `owner`'s span, after the `skipped` ones. A missing owner has none."""
-    xp, (start, count) = source.xp, source.take((spans.start, spans.count), owner)
-    first, count = start + skipped, xp.where(owner < len(spans.count), count, 0)
-    data, begin = (source.table, spans.clock), xp.zeros_like(first)
-    if spans.order is None and length <= source.rows:
-        # A run that would pass the last row is moved back.
-        begin = xp.maximum(first + length - source.rows, 0)
-        table, clock = source.take_runs(data, first - begin, length)
-    else:
-        # Padding repeats the last row, which is at hand in the cache.
-        row = xp.minimum(first[:, None] + xp.arange(length), (start + count - 1)[:, None])
-        table, clock = source.take(
-            data, row if spans.order is None else source.take(spans.order, row)
-        )
-    now = spans.clock and source.take(spans.clock.time, (start + count - 1)[:, None])
-    return Padded(table, begin, begin + count - skipped, clock, now)
+    xp, (start, count) = source.xp, source.take((spans.start, spans.length), owner)
+    count = xp.where(owner < len(spans.length), count, 0)
+    last = xp.maximum(start + count - 1, 0)[:, None]
+    # Padding repeats the last row, which is at hand in the cache.
+    row = xp.minimum((start + skipped)[:, None] + xp.arange(length), last)
+    row = row if spans.order is None else source.take(spans.order, row, inside=True)
+    table, clock = source.take((source.table, spans.clock), row, inside=True)
+    return Padded(
+        table, count - skipped, clock, spans.clock and source.take(spans.clock.time, last)
+    )
 
 
 def size_classes(longest: int) -> Iterator[tuple[int, int]]:

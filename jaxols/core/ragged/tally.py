@@ -63,7 +63,7 @@ def entries(problem: Problem, clock: Clock | None = None) -> Entries:
     finite, valid = jnp.isfinite(values.high).all(0), weight is None or ~jnp.isnan(weight)
     sound = used & finite & valid
 
-    def if_sound(part: Array) -> Array:
+    def if_sound(part: Array | int) -> Array:
         return jnp.where(sound, part, jnp.zeros((), problem.dtype))
 
     each, log_weight = 1 if counts is None else counts, None
@@ -94,4 +94,5 @@ def add_up(
     now = jnp.maximum(first[1].time, second[1].time)
     decays = [first[1].decay(now), second[1].decay(now)]
     lost = first[0].nobs * decays[0] + second[0].nobs * decays[1]
+    assert tally.log_weight is not None
     return tally._replace(log_weight=tally.log_weight + lost), second[1]._replace(time=now), decays

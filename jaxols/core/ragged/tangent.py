@@ -27,7 +27,7 @@ from jaxols.core.ragged.windows import cut, each_window, whole_lanes
 from jaxols.core.solution import Solution
 from jaxols.core.status import Note, has
 
-type Arguments = tuple[Table, Layout, Array]
+type Arguments = tuple[Table, Layout, Any]
 
 
 @compiled(static=1, regions=500)
@@ -36,6 +36,7 @@ def tangent(
     task: Task, arguments: Arguments, solution: Solution, changes: dict[int, Array]
 ) -> Solution:
     """`changes` are those of some leaves of the `arguments`, by their positions."""
+    structure: Any
     leaves, structure = jax.tree.flatten(arguments)
 
     def moved(values: dict[int, Array]) -> tuple[Sums, dict[str, Array]]:

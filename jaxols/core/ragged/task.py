@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxols.boundary.labels import sorted_bounds
+from jaxols.boundary.lazy import ByColumn
 from jaxols.boundary.options import Options
 from jaxols.boundary.strided import Buffer, View
 from jaxols.core.problem import Operands, Spec
@@ -33,8 +34,14 @@ class Task(NamedTuple):
         """Some rows as an ordinary problem. Axes before the rows are its batch."""
         batch = table.y.data.shape[:-1]
         buffers = table._replace(ridge=Buffer(jnp.zeros(batch) if ridge is None else ridge))
-        views = Operands._make(part and View.of(part.data.shape) for part in buffers)
+        views: Any = Operands._make(part and _view(part.data) for part in buffers)
+        if isinstance(table.X.data, ByColumn):
+            buffers = buffers._replace(X=Buffer(table.X.data.stored))
         return Spec(views, self.options, self.dtype, self.count_dtype), buffers
+
+
+def _view(data: Any) -> View:
+    return data.view if isinstance(data, ByColumn) else View.of(data.shape)
 
 
 class Clock(NamedTuple):
@@ -50,10 +57,10 @@ class Clock(NamedTuple):
 
 
 class Spans(NamedTuple):
-    """Each regression takes `count` rows from `start` on, in this `order` or the table's own."""
+    """Each regression takes `length` rows from `start` on, in this `order` or the table's own."""
 
     start: Any
-    count: Any
+    length: Any
     order: Any = None
     clock: Clock | None = None
 
@@ -68,20 +75,20 @@ class Groups(NamedTuple):
             ordered, order = lax.sort_key_val(codes, jnp.arange(len(codes), dtype=codes.dtype))
             bounds = jnp.searchsorted(ordered, jnp.arange(total + 1), method="scan_unrolled")
             return Spans(bounds[:-1], jnp.diff(bounds), order)
-        bounds, order = sorted_bounds(self.codes, total)
-        return Spans(bounds[:-1], np.diff(bounds), order)
+        starts, rows = sorted_bounds(self.codes, total)
+        return Spans(starts[:-1], np.diff(starts), rows)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Windows:
-    """A regression for each row, on the `count` rows that end there.
+    """A regression for each row, on the `length` rows that end there.
 
     The table is cut into blocks, so that each window is the start of its own row's block, after the
     end of the block before it if need be.
     """
 
-    count: Any
+    length: Any
     block: Any
     """Equal for the rows of a block, and not negative."""
     clock: Clock | None
@@ -90,7 +97,7 @@ class Windows:
     """Whether any window reaches into the block before its own."""
 
     def spans(self, xp: Any, total: int) -> Spans:
-        return Spans(xp.arange(1, total + 1) - self.count, self.count, None, self.clock)
+        return Spans(xp.arange(1, total + 1) - self.length, self.length, None, self.clock)
 
 
 type Layout = Groups | Windows

@@ -31,7 +31,7 @@ class Chunk(NamedTuple):
 
     table: Table
     block: Array
-    count: Array | None
+    length: Array | None
     """`None` if no window leaves its block."""
     clock: Clock | None
     ridge: Array
@@ -56,7 +56,7 @@ def fit_windows(source: Source, windows: Windows, ridge: Any) -> Solution:
         own = first + xp.arange(width)
         flagged, lengths = (
             has(solution.outcome.flags, TODO) & (own < total),
-            source.take(windows.count, own),
+            source.take(windows.length, own),
         )
         return source.when(
             xp.where(flagged, lengths, 0).mean() > _WORTH_MERGING,
@@ -72,7 +72,7 @@ def whole_lanes(rows: int) -> int:
 
 
 def cut(source: Source, windows: Windows, ridge: Any, rows: Any, width: int) -> Chunk:
-    count = windows.count if windows.slides else None
+    count = windows.length if windows.slides else None
     table, block, count, clock = source.take(
         (source.table, windows.block, count, windows.clock), rows
     )
@@ -89,10 +89,10 @@ def each_window[T: Mergeable](
     """
     block, width = chunk.block, len(chunk.ridge)
     start = reaches_back = endings = None
-    if chunk.count is not None:
+    if chunk.length is not None:
         last = block != jnp.roll(block, -1)
         endings = running(summarise, *by_lane((rows[1], last)), reverse=True)
-        start = jnp.maximum(jnp.arange(1, len(block) + 1) - chunk.count, 0)[-width:]
+        start = jnp.maximum(jnp.arange(1, len(block) + 1) - chunk.length, 0)[-width:]
         reaches_back = block[start] != block[-width:]
 
     def complete(beginning: T, own: tuple[Any, ...]) -> Any:
