@@ -10,8 +10,10 @@ from collections.abc import Iterable
 from functools import partial
 
 import jax
+import numpy as np
 from jax import Array
 
+import jaxols
 from harness import peers
 from harness.checks import check_fit
 from harness.libraries import JAX
@@ -75,6 +77,45 @@ def main_row(stopwatch: Stopwatch, shape: Shape, dtype: str) -> Row:
     return row
 
 
+def _grouped(X: Array, y: Array, codes: Array) -> Array:
+    return jaxols.grouped(X[0], y[0], codes, num_groups=len(codes) // 50 + 1).coef
+
+
+def _rolling(X: Array, y: Array, _: Array) -> Array:
+    return jaxols.rolling(X[0], y[0], min(252, X.shape[1])).coef
+
+
+@jax.jit
+def _gradient(X: Array, y: Array, _: Array) -> Array:
+    return jax.grad(lambda X: (jaxols.ols(X, y).coef ** 2).sum())(X)
+
+
+FEATURES = {
+    "grouped": (_grouped, Shape(1, 5_000_000, 4)),
+    "rolling": (_rolling, Shape(1, 1_000_000, 4)),
+    "gradient": (_gradient, Shape(20_000, 256, 8)),
+}
+
+
+def feature_row(stopwatch: Stopwatch, name: str, tiny: bool) -> Row:
+    """Beside the same call on the host's cores, however many this process may use."""
+    print(f"Timing {name}", file=sys.stderr)
+    function, shape = FEATURES[name]
+    shape = shape.tiny() if tiny else shape
+    problem = independent(shape, str(jax.dtypes.canonicalize_dtype(float)))
+    arrays = (
+        problem.X,
+        problem.y,
+        np.random.default_rng(0).integers(shape.n // 50 + 1, size=shape.n),
+    )
+    on_host = JAX._replace(put=partial(jax.device_put, device=jax.devices("cpu")[0]))
+    ours, theirs = (library.bind(function, *arrays) for library in (JAX, on_host))
+    timing = stopwatch.time(ours, lambda got: np.testing.assert_allclose(got, theirs(), 1e-3, 1e-3))
+    row = Row(f"{name} {shape}-{problem.X.dtype}", shape.batch, timing.seconds, [])
+    row.speedup("host", stopwatch.time(theirs), at_least=20)
+    return row
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true", help="run once at a tiny size, as a check")
@@ -98,7 +139,9 @@ def main() -> None:
             rows += [odd_row(stopwatch, shape, dtype) for shape in odd_shapes]
     if arguments.huge:
         rows.append(odd_row(stopwatch, PAST_INT32, "float32"))
-    print(table(rows), "", LEGEND, environment(), sep="\n")
+    with jax.enable_x64(has_float64):
+        features = [feature_row(stopwatch, name, arguments.tiny) for name in FEATURES]
+    print(table(rows), "", table(features), "", LEGEND, environment(), sep="\n")
 
 
 if __name__ == "__main__":

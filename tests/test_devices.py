@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jaxols import HAC, Cluster, anova, diagnose, lstsq, ols
+from jaxols import HAC, Cluster, anova, diagnose, grouped, lstsq, ols, rolling
 from tests.calculus import fields
 
 TPU_CUSTOM_CALLS = {"Eigh", "Qr", "ProductOfElementaryHouseholderReflectors"}
@@ -29,6 +29,8 @@ def every_function(X, y, weights, wide, many):
         (fit.predict(X), fit.residuals(X[0], y[0], index=index), fit.sse(X, y)),
         ols(X, many, intercept=False, method="cholesky").stderr,
         lstsq(X, y, method="qr"),
+        grouped(X[0], y[0], codes, num_groups=5, cov="HC1").stderr,
+        rolling(X[0], y[0], 20, halflife=weights[0, 0]).coef,
         lstsq(wide, y, ridge=weights[0, 0]),
     )
 
