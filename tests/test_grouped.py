@@ -156,6 +156,8 @@ def labelled(first, second, null):
         np.ma.masked_equal(labelled(-(2**62), 2**62, 5), 5),
         pd.Series(labelled(2**60, 2**60 + 1, None), dtype="Int64"),
         pd.Series(pd.Categorical(labelled("a", "b", None), ["z", "b", "a"])),
+        pd.array(labelled(2**60, 2**60 + 1, None), "Int64"),
+        np.array(labelled("a", "b", None), np.dtypes.StringDType(na_object=None)),
         pl.Series(labelled("a", "b", None)),
         pa.chunked_array([labelled(2**60, 2**60 + 1, None)]),
     ],
@@ -171,6 +173,8 @@ def test_codes_out_of_range_are_left_out_and_predict_takes_the_same_codes(rng):
     codes = np.choose(groups, [-1, 9, 300, 3, 1, -7, 0, 5])
     fit = grouped(X, y, codes, num_groups=6)
     assert_array_equal(fit.nobs, [17, 9, 0, 5, 0, 70])
+    nullable = pd.Series(codes, dtype="Int64").where(codes >= 0)
+    assert_array_equal(grouped(X, y, nullable, num_groups=6).nobs, fit.nobs)
     assert_close(fit.sse(X, y, index=codes)[[0, 1, 5]], fit.rss[[0, 1, 5]])
 
 

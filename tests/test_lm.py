@@ -1,6 +1,7 @@
 """Formulas on tables as people have them, in each library."""
 
 import datetime
+import pickle
 import subprocess
 import sys
 from decimal import Decimal
@@ -337,3 +338,86 @@ def test_without_the_extra_it_says_how_to_install_it():
     code = "import sys; sys.modules['formulaic'] = None; import jaxols; jaxols.lm('y ~ x', None)"
     finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'jaxols.lm needs formulaic: pip install ".[frames]"' in finished.stderr
+
+
+@pytest.mark.parametrize("term", ["x.shift(1)", "x.cumsum()", "I(x / x.max())", "bs(x, df=4)"])
+def test_any_look_at_later_rows_is_refused(data, term):
+    newest_first = data.sort_values("day", ascending=False)
+    with pytest.raises(ValueError, match="reads later rows"):
+        lm(f"y ~ {term}", newest_first, window=9, order_by="day")
+
+
+def test_a_window_may_use_earlier_rows_and_the_callers_arrays(data):
+    factor = data.w.to_numpy()  # noqa: F841
+    wanted = lm("y ~ I(x.shift(1) * w)", data, window=9).fit.coef
+    assert_close(lm("y ~ I(lag(x) * factor)", data, window=9).fit.coef, wanted)
+
+
+def test_the_callers_series_must_have_the_index_of_the_data(data):
+    shuffled = data.sample(frac=1, random_state=0)
+    assert_close(lm("y ~ I(x - shuffled.z)", shuffled).fit.coef, lm("y ~ I(x - z)", data).fit.coef)
+    with pytest.raises(ValueError, match="different indexes"):
+        lm("y ~ I(x - data.z)", shuffled)
+
+
+def test_predict_refuses_what_would_mean_something_else(data):
+    with pytest.raises(ValueError, match="depends on the other rows"):
+        lm("y ~ I(x - x.min())", data).predict(data[-2:])
+    with pytest.raises(TypeError, match="'day' held datetime64 values in the fit"):
+        lm("y ~ x", data, window=9, order_by="day").predict(data.astype({"day": str}))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [("growth %", "growth $"), ("cost", "unit cost"), ("0", "1"), ("class", "µg"), ("a.b", "m²")],
+)
+def test_any_name_works_in_backticks(data, names):
+    a, b = names
+    renamed = data[["y", "x", "w"]].set_axis(["y", a, b], axis=1)
+    model, wanted = (
+        lm(f"y ~ scale(`{a}`) + scale(`{b}`)", renamed),
+        lm("y ~ scale(x) + scale(w)", data),
+    )
+    assert_close(model.predict(renamed[:3]), wanted.augment().fitted[:3])
+    assert_close(lm(f"y ~ I(`{a}`/`{b}`)", renamed).fit.coef, lm("y ~ I(x/w)", data).fit.coef)
+    assert lm(f"log(`{b}`) ~ .", renamed).terms == ["Intercept", "y", a]
+
+
+def test_columns_named_by_numbers_are_not_passed_over(data):
+    with pytest.raises(ValueError, match="Column names must be text"):
+        lm("y ~ .", data[["y", "x"]].set_axis(["y", 0], axis=1))
+
+
+@pytest.mark.parametrize(
+    ("term", "dropped"),
+    [
+        ("I(x > 0)", 1),
+        ("C(x > 0)", 1),
+        ("I(a & ~b)", 1),
+        ("x.fillna(0)", 0),
+        ("C(g, levels=['b', 'a'])", 20),
+    ],
+)
+def test_a_missing_input_does_not_join_the_baseline(data, term, dropped):
+    data["a"], data["b"] = (data.z > 0).astype("boolean"), data.w > 1.5
+    data.loc[0, "x"], data.loc[1, "a"] = np.nan, None
+    model = lm(f"y ~ {term}", data)
+    assert (model.dropped, model.predict(data).isna().sum(), len(model.terms)) == (
+        dropped,
+        dropped,
+        2,
+    )
+
+
+def test_arrow_views_and_nanoseconds_and_pickles():
+    table = pa.table(pl.DataFrame({"g": ["a"] * 5, "t": np.array(X) * 2**30 + 2**60 + 1, "y": Y}))
+    model = pickle.loads(pickle.dumps(lm("y ~ np.abs(t)", table, by="g")))
+    assert_close(model.tidy()["estimate"][1].as_py(), 2.1 / 2**30)
+    assert_close(np.asarray(model.predict(table)), np.polyval(BASE[::-1], X))
+
+
+def test_keys_match_across_precisions(data):
+    data["key"] = np.where(data.f == "u", 0.1, 1.1)
+    wanted = lm("y ~ x", data, by="key").augment().fitted
+    for keys in data.key.astype(np.float32), data.key.map(lambda key: Decimal(str(key))):
+        assert_close(lm("y ~ x", data.assign(key=keys), by="key").predict(data), wanted)

@@ -66,6 +66,10 @@ def check_concrete(name: str, labels: Any, remedy: str) -> None:
 def as_codes(name: str, codes: Any, bound: int, bound_name: str) -> Values:
     """The user's own codes, with -1 for all that are not between zero and `bound`."""
     codes, hidden = accept({name: codes})[name]
+    if isinstance(codes, np.ndarray) and codes.dtype.kind == "f" and np.isnan(codes).any():
+        # Integers beside a null arrive as floats.
+        whole = np.nan_to_num(codes, nan=-1).clip(-1, bound)
+        codes = codes if (whole % 1).any() else whole.astype(np.int64)
     if codes.dtype.kind not in "iu":
         raise TypeError(f"With {bound_name}, {name} must hold integer codes; got {codes.dtype}")
     if not codes.ndim:
@@ -118,7 +122,7 @@ def _comparable(name: str, labels: Any, ordered: bool = False) -> tuple[np.ndarr
     """Values that NumPy can sort, if need be `ordered` as the labels are, and the missing ones."""
     if (is_pandas(labels) or is_polars(labels)) and len(labels.shape) != 1:
         raise ValueError(f"{name} must be one column; got a table of shape {labels.shape}")
-    if is_pandas(labels):
+    if hasattr(labels, "factorize"):
         codes, distinct = labels.factorize()
         missing = codes < 0
         if ordered and len(distinct):
@@ -130,6 +134,7 @@ def _comparable(name: str, labels: Any, ordered: bool = False) -> tuple[np.ndarr
     elif hasattr(labels, "to_pylist") and labels.null_count:
         labels = labels.to_pylist()
     values = np.asarray(labels, object if isinstance(labels, list | tuple) else None)
+    values = values.astype(object) if values.dtype.kind == "T" else values
     hidden = np.ma.getmask(labels) if np.ma.isMaskedArray(labels) else False
     if values.dtype != object:
         missing = np.zeros(values.shape, bool) if values.dtype.kind in "iub" else values != values

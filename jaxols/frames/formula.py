@@ -5,17 +5,17 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-import formulaic
 import numpy as np
 import pandas as pd
 from formulaic import FactorValues, SimpleFormula
-from formulaic.errors import FormulaicError
 from formulaic.parser.types import Factor, Term
 
 from jaxols.boundary.lazy import Columns
 from jaxols.core.threads import CORES
+from jaxols.frames import leaks
 from jaxols.frames.factors import Evaluator, Lag
 from jaxols.frames.keys import positions_in
+from jaxols.frames.parsing import factors_of, parse
 from jaxols.frames.table import Table
 
 MOST_COLUMNS = 1000
@@ -31,26 +31,28 @@ class Matrices(NamedTuple):
 class Formula:
     """After `learn`, it makes the same columns of any table."""
 
-    def __init__(self, text: str, others: Sequence[str], variables: Mapping[str, Any]) -> None:
+    def __init__(self, text: str, others: Sequence[Any], variables: Mapping[str, Any]) -> None:
         """`.` stands for the `others`."""
-        self.text, self._evaluator = text, Evaluator(variables)
-        self._left, right = _parse(text, others)
+        self._left, right, aliases = parse(text, others)
+        self.text, self._evaluator, self._shown = (
+            text,
+            Evaluator(aliases, variables),
+            aliases.restore,
+        )
         self._terms = [term for term in right if term.degree]
         self.intercept = len(self._terms) < len(right)
-        self.outcomes = [term.factors[0].expr for term in self._left]
+        self.outcomes = [self._shown(term.factors[0].expr) for term in self._left]
         self.columns: list[str] = []
         self._levels: dict[str, pd.Index] = {}
 
     def learn(self, table: Table, lag: Lag, incomplete: np.ndarray | None) -> Matrices:
-        values = self._evaluate(self._terms, table, lag)
-        outcomes = [
-            _outcome(name, value) for name, value in self._evaluate(self._left, table, lag).items()
-        ]
+        values, lacking = self._evaluate(self._terms, table, lag)
+        outcomes = [self._outcome(term, table, lag) for term in self._left]
         self._evaluator.forget_the_caller()
         absent: Any = [_missing(y) for y in outcomes]
         absent = [] if any(part is None for part in absent) else [np.logical_and.reduce(absent)]
         with ThreadPoolExecutor(CORES) as pool:
-            incomplete = _any_of(incomplete, *absent, *pool.map(_missing, values.values()))
+            incomplete = _any_of(incomplete, lacking, *absent, *pool.map(_missing, values.values()))
         # As in R, a level counts only if a row that is used has it.
         for name, value in values.items():
             if _is_categorical(value):
@@ -58,42 +60,45 @@ class Formula:
                 self._levels[name] = _levels(labels if incomplete is None else labels[~incomplete])
         self._check_width()
         columns, _ = self._encode(values, table.rows)
-        self.columns = list(columns)
+        self.columns = list(map(self._shown, columns))
         if "Intercept" in columns and self.intercept:
             raise ValueError("A column named 'Intercept' clashes with the intercept; rename it")
         return Matrices(Columns(list(columns.values()), table.rows), outcomes, incomplete)
 
     def apply(self, table: Table, lag: Lag) -> Matrices:
         """Without the outcomes. A level that the fit did not see makes its row incomplete."""
-        values = self._evaluate(self._terms, table, lag)
+        values, lacking = self._evaluate(self._terms, table, lag)
         for name, value in values.items():
             if _is_categorical(value) and name not in self._levels:
                 raise TypeError(
-                    f"{name!r} held numbers in the fit, and now holds text or categories"
+                    f"{self._shown(name)} held numbers in the fit, and now holds text or categories"
                 )
         columns, unknown = self._encode(values, table.rows)
-        return Matrices(Columns(list(columns.values()), table.rows), [], unknown)
+        return Matrices(Columns(list(columns.values()), table.rows), [], _any_of(unknown, lacking))
 
-    def refuse_looking_ahead(self, table: Table) -> None:
-        """A transform learns from the data if its first rows change when the rest are cut off."""
-        half = table.rows // 2
-        for factor in _factors(self._left + self._terms):
-            if factor.eval_method is Factor.EvalMethod.LOOKUP or not half:
-                continue
-            whole, part = (
-                Evaluator(self._evaluator.variables).evaluate(factor, table, _unmoved, rows)
-                for rows in (None, half)
-            )
-            whole, part = (_as_frame(value).iloc[:half] for value in (whole, part))
-            if not _agree(whole, part):
-                raise ValueError(
-                    f"{factor.expr} learns from all rows, so each window would see later ones. "
-                    "Use fixed numbers in it, or compute it as a column first."
-                )
+    def refuse_looking_ahead(self, table: Table, time: np.ndarray) -> None:
+        leaks.refuse_looking_ahead(
+            self._evaluator, factors_of(self._left + self._terms), table, time
+        )
 
-    def _evaluate(self, terms: list[Term], table: Table, lag: Lag) -> dict[str, Any]:
-        values = {f.expr: self._evaluator.evaluate(f, table, lag) for f in _factors(terms)}
-        for name, value in values.items():
+    def refuse_learning_anew(self, table: Table) -> None:
+        leaks.refuse_learning_anew(self._evaluator, factors_of(self._terms), table)
+
+    def _outcome(self, term: Term, table: Table, lag: Lag) -> np.ndarray:
+        values, lacking = self._evaluate([term], table, lag)
+        ((name, value),) = values.items()
+        if _is_categorical(value) or not _is_one_column(value):
+            raise TypeError(f"The outcome {self._shown(name)!r} must be one column of numbers")
+        outcome = np.asarray(value.__wrapped__, np.float64)
+        return outcome if lacking is None else np.where(lacking, np.nan, outcome)
+
+    def _evaluate(
+        self, terms: list[Term], table: Table, lag: Lag
+    ) -> tuple[dict[str, Any], np.ndarray | None]:
+        """The values of each factor, and the rows in which one lacks an input."""
+        found = {f.expr: self._evaluator.evaluate(f, table, lag) for f in factors_of(terms)}
+        for expression, (value, _) in found.items():
+            name = self._shown(expression)
             plain = value.__wrapped__
             if not isinstance(plain, dict) and np.shape(plain)[:1] != (table.rows,):
                 raise ValueError(f"{name} must have a value for each of the {table.rows:,} rows")
@@ -105,7 +110,8 @@ class Formula:
                     f"{name} must hold real numbers, got {plain.dtype}. Convert dates to a number "
                     f"of days, or write C({name}) for a dummy of each."
                 )
-        return values
+        lacking = _any_of(*(rows for part in found.values() for rows in part.absent))
+        return {name: part.values for name, part in found.items()}, lacking
 
     def _check_width(self) -> None:
         widths = {
@@ -117,9 +123,9 @@ class Formula:
         term = max(widths, key=widths.__getitem__)
         first = next(self._levels[f.expr] for f in term.factors if f.expr in self._levels)
         raise ValueError(
-            f"{term} would make {widths[term]:,} dummy columns, from values such as {first[0]!r}, "
-            f"and a formula may make {MOST_COLUMNS:,} in all. If they are numbers that were read "
-            "as text, convert them. For a regression of each, use by=."
+            f"{self._shown(str(term))} would make {widths[term]:,} dummy columns, from values such "
+            f"as {first[0]!r}, and a formula may make {MOST_COLUMNS:,} in all. If they are numbers "
+            "that were read as text, convert them. For a regression of each, use by=."
         )
 
     def _encode(
@@ -128,7 +134,7 @@ class Formula:
         """The columns by name, and the rows with an unknown level."""
         coded, unknown = dict(values), None
         for name, levels in self._levels.items():
-            codes = positions_in(levels, pd.Series(values[name].__wrapped__), name)
+            codes = positions_in(levels, pd.Series(values[name].__wrapped__), self._shown(name))
             labels = pd.Series(pd.Categorical.from_codes(codes, levels))
             coded[name] = FactorValues(labels, metadata=values[name].__formulaic_metadata__)
             unknown = _any_of(unknown, codes < 0)
@@ -141,35 +147,13 @@ class Formula:
             if name not in self._levels and name not in shared and _is_one_column(value)
         }
         rest = {term: _looked_up(term) for term in self._terms if term.factors[0].expr not in plain}
+        coded = {name: _without_index(value) for name, value in coded.items()}
         by_term = _model_matrix(list(rest.values()), self.intercept, coded, rows) if rest else {}
         columns: dict[str, Any] = {}
         for term in self._terms:
             name = term.factors[0].expr
             columns |= by_term[rest[term]] if term in rest else {name: values[name].__wrapped__}
         return {name: np.asarray(column, np.float64) for name, column in columns.items()}, unknown
-
-
-def _parse(text: str, others: Sequence[str]) -> tuple[list[Term], list[Term]]:
-    if not isinstance(text, str):
-        raise TypeError(f'formula must be a string such as "y ~ x", got {type(text).__name__}')
-    try:
-        parsed: Any = formulaic.Formula(
-            text, _context={"__formulaic_variables_available__": others}
-        )
-    except (FormulaicError, SyntaxError) as error:
-        raise ValueError(f"The formula cannot be read: {error}") from None
-    sides = [getattr(parsed, side, None) for side in ("lhs", "rhs")]
-    if not all(isinstance(side, SimpleFormula) for side in sides) or not sides[0]:
-        raise ValueError(f'formula must be "outcomes ~ predictors", in two parts; got {text!r}')
-    left, right = ([*(side or ())] for side in sides)
-    if any(len(term.factors) != 1 or not term.degree for term in left):
-        raise ValueError(f"Outcomes must be columns or expressions joined by +; got {text!r}")
-    return left, right
-
-
-def _factors(terms: list[Term]) -> list[Factor]:
-    every = (factor for term in terms for factor in term.factors)
-    return [f for f in dict.fromkeys(every) if f.eval_method is not Factor.EvalMethod.LITERAL]
 
 
 def _looked_up(term: Term) -> Term:
@@ -179,6 +163,12 @@ def _looked_up(term: Term) -> Term:
         f if f.eval_method is literal else Factor(f.expr, eval_method="lookup")
         for f in term.factors
     )
+
+
+def _without_index(value: Any) -> Any:
+    if not isinstance(value.__wrapped__, pd.Series | pd.DataFrame):
+        return value
+    return FactorValues(value.reset_index(drop=True), metadata=value.__formulaic_metadata__)
 
 
 def _model_matrix(terms: list[Term], intercept: bool, values: dict[str, Any], rows: int) -> Any:
@@ -207,43 +197,14 @@ def _levels(labels: pd.Series) -> pd.Index:
     return levels.astype(np.int64) if whole else levels
 
 
-def _outcome(name: str, value: Any) -> np.ndarray:
-    if _is_categorical(value) or not _is_one_column(value):
-        raise TypeError(
-            f"The outcome {name!r} must be one column of numbers. Convert any text first."
-        )
-    return np.asarray(value.__wrapped__, np.float64)
-
-
-def _as_frame(value: Any) -> pd.DataFrame:
-    return pd.DataFrame(getattr(value, "__wrapped__", value)).reset_index(drop=True)
-
-
 def _missing(value: Any) -> np.ndarray | None:
     plain = getattr(value, "__wrapped__", value)
     if isinstance(plain, np.ndarray | pd.Series) and plain.dtype == np.float64 and plain.ndim == 1:
         # The minimum finds a NaN without an array of booleans.
         return np.isnan(np.asarray(plain)) if np.isnan(np.asarray(plain).min(initial=0)) else None
-    return _any_of(_as_frame(plain).isna().to_numpy().any(1))
+    return _any_of(pd.DataFrame(plain).isna().to_numpy().any(1))
 
 
 def _any_of(*masks: np.ndarray | None) -> np.ndarray | None:
     given = [mask for mask in masks if mask is not None and mask.any()]
     return np.logical_or.reduce(given) if given else None
-
-
-def _unmoved(data: Any, offset: int = 1) -> Any:
-    if offset < 0:
-        raise ValueError(f"A lag of {offset} would let each window see later rows")
-    return data
-
-
-def _agree(whole: pd.DataFrame, part: pd.DataFrame) -> bool:
-    a, b = whole.to_numpy(), part.to_numpy()
-    if a.shape != b.shape:
-        return False
-    if a.dtype.kind == b.dtype.kind == "f":
-        # Vector instructions may round the last few values of an array differently.
-        return np.allclose(a, b, rtol=1e-14, atol=0, equal_nan=True)
-    known = ~pd.isna(a)
-    return np.array_equal(known, ~pd.isna(b)) and np.array_equal(a[known], b[known])

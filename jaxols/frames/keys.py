@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -49,26 +50,33 @@ class Keys:
     def _matched(self, name: str, other: Table) -> tuple[np.ndarray, np.ndarray]:
         own, new = self.table.labels(name).take(self.rows), other.labels(name)
         codes, levels = pd.factorize(own)
-        found = positions_in(pd.Index(levels), new, name)
+        found = positions_in(levels, new, name)
         return codes, np.where(new.isna(), -1, np.where(found < 0, -2, found))
 
 
 def positions_in(levels: pd.Index, labels: pd.Series, name: str) -> np.ndarray:
     """-1 for a label that is missing or not among them. Labels of another kind are an error."""
     codes, distinct = pd.factorize(labels)
-    levels, distinct = (
-        pd.Index(np.asarray(index, object)).infer_objects() for index in (levels, distinct)
-    )
-    kinds = [_kind(index) for index in (levels, distinct)]
-    if len(levels) and len(distinct) and kinds[0] != kinds[1] and "mixed" not in kinds:
-        raise TypeError(
-            f"{name!r} held {kinds[0]} values in the fit, and now holds {kinds[1]} ones"
-        )
+    levels, distinct = comparable(name, levels, distinct)
     return np.append(levels.get_indexer(distinct), -1)[codes]
 
 
+def comparable(name: str, fitted: Any, new: Any) -> list[pd.Index]:
+    """Labels from the fit and from a new table, such that equal ones compare equal."""
+    both = [pd.Index(labels).astype(object).infer_objects() for labels in (fitted, new)]
+    first, second = (_kind(labels.dropna()) for labels in both)
+    if first != second and not {"mixed", "empty"} & {first, second}:
+        raise TypeError(f"{name!r} held {first} values in the fit, and now holds {second} ones")
+    if first == second == "numeric" and any(labels.dtype.kind == "f" for labels in both):
+        # 0.1 is another number in each precision, and as a decimal.
+        is_narrow = np.float32 in (fitted.dtype, new.dtype)
+        rounded = [labels.astype(np.float32 if is_narrow else np.float64) for labels in both]
+        return rounded if rounded[0].nunique() == both[0].nunique() else both
+    return both
+
+
 def _kind(index: pd.Index) -> str:
-    kind = index.inferred_type
+    kind = index.inferred_type if len(index) else "empty"
     if kind in ("floating", "integer", "mixed-integer-float", "decimal"):
         return "numeric"
     return "mixed" if kind.startswith("mixed") else kind

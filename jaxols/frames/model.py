@@ -29,8 +29,9 @@ class Model:
     columns of `by`, with windows that of `order_by`, and with several outcomes `outcome`.
     """
 
-    def __init__(self, setup: Setup, fit: Fit, warming_up: np.ndarray | None) -> None:
-        self._setup, self._fit, self._warming_up = setup, fit, warming_up
+    def __init__(self, setup: Setup, fit: Fit, too_early: np.ndarray | None) -> None:
+        self._setup, self._fit, self._too_early = setup, fit, too_early
+        self._can_predict = False
 
     @property
     def fit(self) -> Fit:
@@ -96,6 +97,9 @@ class Model:
         with a missing value, or with a group or level that the fit did not see, gets NaN.
         """
         setup, table = self._setup, Table("new", new)
+        if not self._can_predict:
+            setup.formula.refuse_learning_anew(setup.table)
+            self._can_predict = True
         index = setup.keys.find(table)
         order = Order(table, np.where(index < 0, setup.keys.count, index), setup.request.order_by)
         X, _, unknown = setup.formula.apply(table, order.lag)
@@ -159,7 +163,11 @@ class Model:
     def trouble(self) -> str:
         """A sentence on any regressions that are not ok, warm-up windows aside."""
         status = np.asarray(self.fit.status)
-        status = status if self._warming_up is None else status[~self._warming_up]
+        if self._too_early is not None:
+            is_due = ~np.broadcast_to(self._too_early, status.T.shape).T
+            if status[is_due].any():
+                is_due &= ~self._setup.before_the_first_full(self.fit)
+            status = status[is_due]
         if not (bad := status[status != 0]).size:
             return ""
         counts = {flag.name: np.count_nonzero(bad & flag) for flag in Status}
@@ -170,21 +178,13 @@ class Model:
         return f"Model({self._setup.formula.text!r}, {self.fit!r})"
 
     def _keys(self) -> nw.DataFrame | None:
-        setup, (order_by, names) = (
-            self._setup,
-            (self._setup.request.order_by, self._setup.keys.names),
-        )
+        setup, table, order_by = self._setup, self._setup.table, self._setup.request.order_by
         if not setup.request.windowed:
-            return (
-                nw.maybe_reset_index(setup.table.frame[list(names)][setup.keys.rows])
-                if names
-                else None
-            )
-        names = (*names, order_by) if order_by else names
-        keys = nw.maybe_reset_index(setup.table.frame[list(names)][setup.rows]) if names else None
-        return (
-            keys if order_by else nw.from_native(setup.table.new_table(keys, {"row": setup.rows}))
-        )
+            return table.take(setup.keys.names, setup.keys.rows) if setup.keys.names else None
+        if order_by:
+            return table.take([*setup.keys.names, order_by], setup.rows)
+        keys = table.take(setup.keys.names, setup.rows) if setup.keys.names else None
+        return nw.from_native(table.new_table(keys, {"row": setup.rows}))
 
     def _table(self, keys: Any, columns: dict[str, Any], terms: list[str] | None = None) -> Any:
         """From columns that have the axes (keys, outcomes, terms), as far as those apply."""

@@ -11,7 +11,7 @@ import pandas as pd
 from jaxols.boundary.labels import sorted_bounds
 from jaxols.boundary.options import check_count
 from jaxols.core.ragged.task import Clock, Windows
-from jaxols.frames.keys import codes_of
+from jaxols.frames.keys import codes_of, comparable, positions_in
 from jaxols.frames.table import Table
 from jaxols.front.rolling import clock, of_rows
 
@@ -45,14 +45,14 @@ class Order:
         groups = self.groups[self.rows]
         return np.arange(len(groups)) - _run_starts(np.diff(groups, prepend=-1) != 0)
 
-    def lag(self, data: Any, offset: int = 1) -> np.ndarray:
+    def lag(self, data: Any, offset: int) -> pd.Series:
         """A formula's `lag`: the value so many rows earlier in the same group."""
         source = np.arange(len(self.rows)) - offset
         within = source.clip(0, len(self.rows) - 1)
         same = (source == within) & (self.groups[self.rows[within]] == self.groups[self.rows])
         earlier = np.full(self.table.rows, -1)
         earlier[self.rows[same]] = self.rows[within[same]]
-        return pd.Series(data).reset_index(drop=True).reindex(earlier).reset_index(drop=True)
+        return pd.Series(data).reset_index(drop=True).reindex(earlier)
 
     def windows(self, window: Any, halflife: Any) -> tuple[Windows, int | None, np.ndarray | None]:
         """With their length if it is in rows, and for each row the one whose window it shares."""
@@ -94,10 +94,20 @@ class Order:
         if self.order_by is None:
             found = own_groups.searchsorted(groups, "right") - 1
         else:
-            both = self.table.labels(self.order_by).take(self.rows), other.labels(self.order_by)
-            own, times = np.split(codes_of(pd.concat(both)), [len(self.rows)])
+            own, times = self._time_codes_beside(other.labels(self.order_by))
             found, known = self.after(groups, times, own) - 1, known & (times >= 0)
-        return np.where(known & (np.append(own_groups, -1)[found] == groups), found, -1)
+        return np.where(
+            known & (np.append(own_groups.astype(np.int64), -1)[found] == groups), found, -1
+        )
+
+    def _time_codes_beside(self, times: pd.Series) -> list[np.ndarray]:
+        """Of the `rows`, and of these other times, on one scale."""
+        own, name = self._times, str(self.order_by)
+        assert own is not None
+        if isinstance(own.dtype, pd.CategoricalDtype):
+            return [own.cat.codes.to_numpy(), positions_in(own.cat.categories, times, name)]
+        first, second = (own, times) if own.dtype == times.dtype else comparable(name, own, times)
+        return np.split(codes_of(pd.concat(map(pd.Series, (first, second)))), [len(own)])
 
     @cached_property
     def _times(self) -> pd.Series | None:

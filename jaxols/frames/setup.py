@@ -5,10 +5,12 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from jaxols.boundary.lazy import Columns
 from jaxols.boundary.options import Method, check_options
 from jaxols.core.ragged.task import Groups
+from jaxols.core.status import Status
 from jaxols.frames.formula import Formula
 from jaxols.frames.keys import Keys, codes_of
 from jaxols.frames.order import Order
@@ -71,12 +73,14 @@ class Setup:
         if request.min_periods is not None and not request.windowed:
             raise ValueError("min_periods needs a window")
         table, taken = self.table, {name for names in named.values() for name in names}
-        self.formula = Formula(formula, [n for n in table.names if n not in taken], variables)
+        self.formula = Formula(
+            formula, [n for n in table.frame.columns if n not in taken], variables
+        )
         self.keys = Keys(table, named["by"])
         self.order = Order(table, self.keys.codes, request.order_by)
         self.is_reordered = request.windowed or request.order_by is not None
         if request.windowed:
-            self.formula.refuse_looking_ahead(table)
+            self.formula.refuse_looking_ahead(table, self.order.time_codes)
 
         self.by_row = {
             option: table.numbers(name, option)
@@ -121,7 +125,7 @@ class Setup:
         return self.X[rows], y, options
 
     def fit(self) -> tuple[Fit, np.ndarray | None]:
-        """With the windows that are only warming up."""
+        """With the windows that come too early in their group to be full."""
         request, is_ragged = self.request, self.request.windowed or bool(self.keys.names)
         X, y, given = self.arguments(self.rows, lazily=is_ragged)
         chosen = (given.pop(name) for name in ("intercept", "missing", "method"))
@@ -136,5 +140,12 @@ class Setup:
         least = least_rows(request.min_periods, length, p)
         fit = fit_table(call, windows, len(y), least)
         rows = self.order.position[slice(None) if shared is None else shared] + 1
-        warming_up = (rows < least) | (rows <= min(p, (length or p + 1) - 1))
-        return fit if shared is None else fit[shared], warming_up
+        too_early = (rows < least) | (rows <= min(p, (length or p + 1) - 1))
+        return fit if shared is None else fit[shared], too_early
+
+    def before_the_first_full(self, fit: Fit) -> np.ndarray:
+        """The windows before the first in their group with rows to spare, as after a `lag`."""
+        full = (np.asarray(fit.nobs) > fit.coef.shape[-1]) & (fit.status & Status.EMPTY == 0)
+        groups = self.keys.codes[self.rows]
+        seen = pd.DataFrame(full).groupby(groups)
+        return np.reshape((seen.cumsum() == 0) & seen.transform("any"), full.shape)

@@ -21,16 +21,30 @@ class Table:
         # A view, so that later changes to a pandas table do not reach a model.
         self.name, self.frame, self.rows = name, frame[: len(frame) + 1], len(frame)
         self.names = [column for column in frame.columns if isinstance(column, str)]
+        index = nw.maybe_get_index(frame)
+        self.index = pd.RangeIndex(self.rows) if index is None else index
 
     def series(self, name: str) -> nw.Series:
         if name not in self.names:
             raise self.lacks(name)
         return self.frame.get_column(name)
 
+    def is_boolean(self, name: str) -> bool:
+        return pd.api.types.infer_dtype(self.labels(name)) == "boolean"
+
+    def take(self, names: Iterable[str], rows: np.ndarray) -> nw.DataFrame:
+        part = self.frame.select(*names)
+        if part.implementation.is_pyarrow():
+            # Arrow cannot gather from the views of strings that Polars hands over.
+            part = part.with_columns(nw.selectors.string().cast(nw.String))
+        return nw.maybe_reset_index(part[rows])
+
     def lacks(self, name: str, others: Iterable[str] = ()) -> ValueError:
         known = {column.casefold().strip(): column for column in [*others, *self.names]}
         nearest = difflib.get_close_matches(name.casefold(), known, 1, 0.5)
-        if nearest:
+        if name in map(str, self.frame.columns):
+            hint = "Column names must be text; convert them with data.rename(columns=str)."
+        elif nearest:
             shown = known[nearest[0]]
             quoting = "" if shown.isidentifier() else f" In a formula it is written `{shown}`."
             hint = f"Did you mean {shown!r}?{quoting}"
@@ -63,7 +77,7 @@ class Table:
             known = series.fill_null(0).cast(series.dtype).to_numpy()
             return pd.Series(pd.arrays.IntegerArray(known, series.is_null().to_numpy()), name=name)
         if series.dtype.is_float():
-            return pd.Series(_floats(series), name=name, copy=False)
+            return pd.Series(series.to_numpy(), name=name, copy=False)
         labels = series.to_frame().to_pandas()[name].reset_index(drop=True)
         if series.dtype == nw.Categorical and not series.implementation.is_pandas_like():
             # Only in pandas is the order of plain categories the user's choice.
@@ -102,5 +116,6 @@ class Table:
 
 
 def _floats(series: nw.Series) -> np.ndarray:
-    values = (series if series.dtype == nw.Float64 else series.cast(nw.Float64)).to_numpy()
-    return np.asarray(values, np.float64)
+    # Arrow would refuse to cast an integer that a float must round.
+    is_plain = series.dtype.is_integer() or series.dtype.is_float()
+    return np.asarray((series if is_plain else series.cast(nw.Float64)).to_numpy(), np.float64)

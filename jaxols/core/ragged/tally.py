@@ -73,7 +73,9 @@ def entries(problem: Problem, clock: Clock | None = None) -> Entries:
         used,
         used & ~finite,
         None if weight is None else used & ~valid,
-        None if counts is None else jnp.where(used & (counts > 0) & (counts < jnp.inf), counts, 0),
+        None
+        if counts is None
+        else jnp.where(used & (counts > 0) & (counts < jnp.inf), jnp.floor(counts), 0),
         log_weight,
     )
     return Entries(
