@@ -7,7 +7,7 @@ import pytest
 from hypothesis import HealthCheck, Phase, settings
 
 from jaxols.core import eager
-from jaxols.core.engine import gpu_plan
+from jaxols.core.plan import PLANS
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -76,7 +76,7 @@ def _numpy_arrays_on_the_gpu():
     """Where there is one, so that every test of an answer is a test of the GPU's."""
     with pytest.MonkeyPatch.context() as patch:
         if jax.default_backend() == "gpu":
-            solver = OnGpu(gpu_plan())
+            solver = OnGpu(PLANS["gpu"])
             patch.setattr(eager, "_ONE_CORE", solver)
             patch.setattr(eager, "_ALL_CORES", solver)
         yield

@@ -8,9 +8,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxols.core.gpu.elimination import eliminate_in_warps
 from jaxols.core.loops import largest, materialise, pick
 from jaxols.core.problem import Problem
+
+# Past this many columns the library factorises faster than the loop over all items.
+_LARGE = 96
 
 
 class Eliminated(NamedTuple):
@@ -42,10 +44,7 @@ def eliminate(problem: Problem, table: Array, ridge: Array) -> Eliminated:
     height, k, _ = table.shape
     on_diagonal = jnp.eye(height, k, dtype=bool)[..., None]
     table = jnp.where(on_diagonal, table + ridge, table)
-    if problem.plan.warp_eliminates(height, k):
-        table, explained = eliminate_in_warps(jnp.moveaxis(table, -1, 0))
-        table, explained = jnp.moveaxis(table, 0, -1), explained.T
-    elif k <= problem.plan.library_from:
+    if k <= _LARGE:
         table, explained = _in_place(table)
     else:
         table, explained = problem.each_matrix(_by_library, jnp.moveaxis(table, -1, 0))

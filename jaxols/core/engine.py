@@ -54,16 +54,10 @@ def _for_any_device(spec: Spec, buffers: Operands[Buffer]) -> Solution:
 
 def on_any_device[T](function: Callable[[Plan, T], Solution], arguments: T) -> Solution:
     """`function` with the plan of whichever device the program is compiled for."""
-    plans = {"cpu": PLANS["cpu"], "tpu": PLANS["tpu"], "default": gpu_plan()}
+    plans = {"cpu": PLANS["cpu"], "tpu": PLANS["tpu"], "default": PLANS["gpu"]}
     return lax.platform_dependent(
         arguments, **{name: partial(function, plan) for name, plan in plans.items()}
     )
-
-
-def gpu_plan() -> Plan:
-    device = jax.local_devices()[0]
-    hopper = device.device_kind.startswith("NVIDIA") and float(device.compute_capability) >= 9
-    return PLANS["hopper" if hopper else "gpu"]
 
 
 def _add_batch_axis(

@@ -11,7 +11,6 @@ from jax import Array, lax
 from jaxols.core.careful import solve_carefully
 from jaxols.core.constant import find_constant
 from jaxols.core.few_rows import solve_few_rows
-from jaxols.core.gpu.route import solve_in_threads
 from jaxols.core.items import from_items, of_items, put_items
 from jaxols.core.loops import LANES, choose, in_chunks, revisit, when
 from jaxols.core.minimum_norm import minimise_norm, solve_dual
@@ -61,10 +60,8 @@ def first_pass(problem: Problem) -> Solution:
     """A solution of every regression, with the batch axes first."""
     if problem.spec.void:
         return _void(problem.spec)
-    spec, route = problem.spec, _route(problem.spec)
-    if route is solve_normal and problem.plan.thread_solves(spec.n, spec.k, problem.block):
-        route = solve_in_threads
-    return from_items(problem, in_chunks(partial(route, problem), problem.items, _chunk(problem)))
+    route = partial(_route(problem.spec), problem)
+    return from_items(problem, in_chunks(route, problem.items, _chunk(problem)))
 
 
 def climb(problem: Problem, rung: Rung, solution: Solution) -> Solution:

@@ -7,12 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxols.core.gpu.products import warp_products
-from jaxols.core.gpu.warp import repeat
 from jaxols.core.lanes import RUN, lane_products, places
 from jaxols.core.loops import CHAIN, LANES, materialise, sums, take, total
 from jaxols.core.problem import Problem
-from jaxols.core.rows import Cut, Frame, Tile, read, sweep
+from jaxols.core.rows import Cut, Frame, Tile, sweep
 
 
 class Moments(NamedTuple):
@@ -44,9 +42,7 @@ def moments(problem: Problem, items: Array, frame: Frame) -> Moments:
     kernel = problem.plan.kernel(
         problem.items, spec.n, spec.p + problem.block, problem.block, problem.selective
     )
-    return _KERNELS["matmul" if kernel == "warps" and frame.scale is not None else kernel](
-        problem, items, frame
-    )
+    return _KERNELS[kernel](problem, items, frame)
 
 
 def rounding_error(problem: Problem, chain: Any) -> Any:
@@ -67,22 +63,6 @@ def _fused(problem: Problem, items: Array, frame: Frame) -> Moments:
     parts = sweep(problem, items, cut, per_row, partial(_each_product, problem), frame)
     error = rounding_error(problem, cut.length)
     return Moments.of_triangle(problem.spec.p, total(jnp.stack(parts), 2), error)
-
-
-def _serial(problem: Problem, items: Array, frame: Frame) -> Moments:
-    """`_fused` in one thread of a GPU, as many rows at a time as its registers hold."""
-    n, columns = problem.spec.n, problem.spec.p + 1
-    length = min(n, problem.plan.thread_rows)
-
-    def products(first: Array, length: int) -> Array:
-        tile = read(problem, items, jnp.full((1, 1), first), length)
-        return jnp.stack(_each_product(problem, tile, frame))
-
-    packed = jnp.zeros((columns * (columns + 1) // 2, 1), problem.dtype)
-    packed = repeat(n // length, lambda i, sums: sums + products(i * length, length), packed)
-    if n % length:
-        packed += products(jnp.asarray(n - n % length), n % length)
-    return Moments.of_triangle(problem.spec.p, packed, rounding_error(problem, n))
 
 
 def _each_product(problem: Problem, tile: Tile, frame: Frame) -> list[Array]:
@@ -127,9 +107,4 @@ def _matmul(problem: Problem, items: Array, frame: Frame) -> Moments:
     return Moments(jnp.moveaxis(total(cross, 1), 0, -1), total(squares, 1).T, error)
 
 
-def _warps(problem: Problem, items: Array, frame: Frame) -> Moments:
-    packed, chain = warp_products(problem, items, frame.shift)
-    return Moments.of_triangle(problem.spec.p, packed.T, rounding_error(problem, chain))
-
-
-_KERNELS = {"fused": _fused, "lanes": _lanes, "matmul": _matmul, "warps": _warps, "serial": _serial}
+_KERNELS = {"fused": _fused, "lanes": _lanes, "matmul": _matmul}

@@ -20,13 +20,9 @@ from jaxols.core.survey import Survey, survey
 def solve_normal(problem: Problem, items: Array) -> Solution:
     """Solve as if every design had full rank, and flag those that need more than that."""
     found = survey(problem, items)
-    summed = moments(problem, items, first_frame(problem, found))
-    return solve_moments(problem, found, summed, problem.spec.n)
-
-
-def first_frame(problem: Problem, found: Survey) -> Frame:
     # Any used row is close enough to the mean to take an offset away.
-    return Frame(found.anchor if problem.options.intercept else None)
+    summed = moments(problem, items, Frame(found.anchor if problem.options.intercept else None))
+    return solve_moments(problem, found, summed, problem.spec.n)
 
 
 def solve_moments(problem: Problem, found: Survey, summed: Moments, rows: Array | int) -> Solution:

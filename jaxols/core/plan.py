@@ -5,7 +5,7 @@ from typing import Literal
 
 from jaxols.core.lanes import MOST_COLUMNS
 
-Kernel = Literal["fused", "lanes", "matmul", "warps", "serial"]
+Kernel = Literal["fused", "lanes", "matmul"]
 
 _MB = 1 << 20
 
@@ -23,48 +23,22 @@ class Plan:
     """The size of the small matrices of the regressions that are solved together."""
     threads: int = 2
     """The fewest tiles in a step, so that no thread waits for another."""
-    library_from: int = 96
-    """Past this many columns the device's library factorises faster than a loop over all items."""
-    warps: bool = False
-    """Whether the kernels of `core.gpu` can run."""
-    fused_columns: int = 12
-    thread_rows: int = 0
-    thread_columns: int = 16
-    thread_products: int = 2500
-
-    def thread_solves(self, rows: int, k: int, outcomes: int) -> bool:
-        """Whether one thread of a GPU can hold the small matrices of a regression."""
-        return self.warps and outcomes == 1 and 0 < k <= self.thread_columns
-
-    def thread_reads(self, rows: int, columns: int) -> bool:
-        """Whether it should also add up the rows."""
-        return rows < 4 or (
-            rows <= 128
-            and rows * columns * (columns + 1) // 2 <= self.thread_products
-            and columns <= 12
-        )
-
-    def warp_eliminates(self, height: int, k: int) -> bool:
-        return self.warps and k > 4 and height <= 72
 
     def kernel(self, items: int, rows: int, columns: int, outcomes: int, selective: bool) -> Kernel:
         """The fastest way to the cross-products of `columns` columns, the outcomes among them."""
         if outcomes > 1:
             return "matmul"
-        if self.thread_rows:
-            return "serial"
-        if self.warps and 2 < columns <= 72 and rows >= 4:
-            return "warps"
         # For one short regression, starting a kernel takes longer than running it.
         if not self.cpu or rows < 16 or items * rows <= 128:
-            return "fused" if columns <= self.fused_columns else "matmul"
+            return "fused" if columns <= 12 else "matmul"
         # Scalar code beats transposing only when it is short, and selects no rows.
         if rows <= 64 and columns <= 5 and not selective:
             return "fused"
         return "lanes" if columns <= MOST_COLUMNS else "matmul"
 
 
-# Only the CPU's rows come from measurements. "core" is for a program that has one core to itself.
+# Only the CPU's rows come from measurements. "core" is for a program that has one core to itself,
+# and "stream" for one that the host feeds in chunks. "plain" is for code that JAX differentiates.
 PLANS = {
     "cpu": Plan(float64=True, cpu=True, tile_bytes=4 * _MB, chunk_bytes=2 * _MB),
     "core": Plan(
@@ -72,17 +46,6 @@ PLANS = {
     ),
     "stream": Plan(float64=True, cpu=True, tile_bytes=8 * _MB, chunk_bytes=2 * _MB, threads=1),
     "plain": Plan(float64=False, cpu=False, tile_bytes=256 * _MB, chunk_bytes=256 * _MB),
-    "gpu": Plan(
-        float64=True, cpu=False, tile_bytes=256 * _MB, chunk_bytes=1024 * _MB, library_from=16
-    ),
-    "hopper": Plan(
-        float64=True,
-        cpu=False,
-        tile_bytes=256 * _MB,
-        chunk_bytes=1024 * _MB,
-        library_from=16,
-        warps=True,
-    ),
-    "thread": Plan(float64=True, cpu=False, tile_bytes=_MB, chunk_bytes=_MB, thread_rows=8),
+    "gpu": Plan(float64=True, cpu=False, tile_bytes=128 * _MB, chunk_bytes=64 * _MB),
     "tpu": Plan(float64=False, cpu=False, tile_bytes=64 * _MB, chunk_bytes=32 * _MB),
 }

@@ -16,7 +16,7 @@ from jaxols.boundary.options import Options
 from jaxols.boundary.strided import Buffer, Shape, View, address
 from jaxols.boundary.transfer import standard_promotion
 from jaxols.core.loops import LANES, ceil_div, even_width, forms_for
-from jaxols.core.plan import PLANS, Plan
+from jaxols.core.plan import Plan
 
 # A matrix of this many values fills the vectors by itself, and alone it stays in the first cache.
 _VECTORISES_ALONE = 3000
@@ -168,10 +168,6 @@ class Problem:
     def with_options(self, **changes: Any) -> "Problem":
         spec = replace(self.spec, options=self.options._replace(**changes))
         return Problem(spec, self.buffers, self.plan)
-
-    def for_one_thread(self) -> "Problem":
-        """The same problem, for code that a single thread of a GPU runs."""
-        return Problem(self.spec, self.buffers, PLANS["thread"])
 
     @property
     def selective(self) -> bool:
