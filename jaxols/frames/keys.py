@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from jaxols.boundary.labels import encode_in_order, with_missing_last
+from jaxols.boundary.labels import rank, with_missing_last
 from jaxols.frames.table import Table
 
 
@@ -15,8 +15,10 @@ def codes_of(labels: pd.Series) -> np.ndarray:
     """The position of each among the sorted labels, or -1 for a missing one."""
     if isinstance(labels.dtype, np.dtype) and labels.dtype.kind == "i" and len(labels):
         values = labels.to_numpy()
-        if int(values[:: len(values) // 1000 + 1].max()) - int(values[0]) < len(values):
-            return encode_in_order(str(labels.name), values)[0]
+        sample = values[:: len(values) // 1000 + 1]
+        # Integers that lie close together are ranked by a table, which beats hashing them.
+        if int(sample.max()) - int(sample.min()) < len(values):
+            return np.asarray(rank(np.zeros(len(values), bool), values))
     return pd.factorize(labels, sort=True)[0]
 
 

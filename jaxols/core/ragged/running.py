@@ -42,6 +42,8 @@ def running[T: Mergeable](
 
     @jax.jit
     def advance(so_far: T, row: Any, fresh: Array) -> T:
+        # Fused with the slicing of its inputs, the merge would not be vectorised.
+        row, fresh = jax.tree.map(lambda leaf: materialise(leaf, False), (row, fresh))
         own = summarise(row)
         return select(fresh, own, so_far.merge(own))
 

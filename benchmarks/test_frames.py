@@ -86,9 +86,8 @@ def test_growth(benchmark, record, stopwatch, shape):
 def first_and_second_call(shape, options):
     jax.config.update("jax_enable_compilation_cache", False)
     table, times = long_table(shape, "shuffled"), []
-    before = forget_peak()
     for _ in range(2):
-        start = time.perf_counter()
+        before, start = forget_peak(), time.perf_counter()
         result = sum(leaf.nbytes for leaf in jax.tree.leaves(table.lm(**options).fit))
         times.append(time.perf_counter() - start)
     return (
@@ -101,7 +100,10 @@ def first_and_second_call(shape, options):
 @pytest.mark.skipif(not MEASURES_MEMORY, reason="needs Linux's /proc")
 @pytest.mark.shapes(MANY, FEW, SERIES)
 def test_first_table(benchmark, record, shape):
-    """In a new process. The time counts importing pandas and formulaic, and compiling."""
+    """In a new process. The time counts importing pandas and formulaic, and compiling.
+
+    The memory is that of the second call, since the compiler's does not grow with the table.
+    """
     options = {"window": 252} if shape.batch == 1 else {"by": "g"}
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         run = partial(pool.submit, first_and_second_call, shape, options)
