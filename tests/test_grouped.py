@@ -1,5 +1,8 @@
 """Every group equals `ols` on its rows alone."""
 
+import dataclasses
+from contextlib import contextmanager
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,6 +17,7 @@ from numpy.testing import assert_array_equal
 from jaxols import HAC, Cluster, Status, grouped, ols
 from jaxols.boundary import programs
 from jaxols.core import threads
+from jaxols.core.plan import PLANS
 from tests.support import (
     STATISTICS,
     K,
@@ -48,16 +52,31 @@ def hard_group(rng, n, digits):
     return (X + offset) * units[:K], (y + offset) * units[K]
 
 
-@pytest.mark.parametrize(("dtype", "digits"), [(np.float64, 10), (np.float32, 4)])
+@contextmanager
+def following(plan):
+    """The host's steps by another device's plan. A TPU's has no float64."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setitem(PLANS, "stream", dataclasses.replace(PLANS[plan], tile_bytes=1 << 23))
+        yield
+
+
+PRECISIONS = pytest.mark.parametrize(
+    ("dtype", "digits", "plan"),
+    [(np.float64, 10, "stream"), (np.float32, 4, "stream"), (np.float32, 3, "tpu")],
+)
+
+
+@PRECISIONS
 @settings(max_examples=4)
 @given(seed=st.integers(0, 2**32 - 1), shuffled=st.booleans())
-def test_the_promise_holds_in_each_group(dtype, digits, seed, shuffled):
+def test_the_promise_holds_in_each_group(dtype, digits, plan, seed, shuffled):
     rng, sizes = np.random.default_rng(seed), [6, 7, 12, 16, 17, 33, 100] * 2
     parts = [hard_group(rng, n, digits) for n in sizes]
     X, y = (np.concatenate(part).astype(dtype) for part in zip(*parts, strict=True))
     groups = np.repeat(np.arange(len(sizes)), sizes)
     order = rng.permutation(len(y)) if shuffled else slice(None)
-    fit = grouped(X[order], y[order], groups[order])
+    with following(plan):
+        fit = grouped(X[order], y[order], groups[order])
     assert fit.coef.dtype == dtype
     for g in range(len(sizes)):
         assert_promise(fit[g], X[groups == g], y[groups == g])

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
 from jaxols import HAC, Status, ols, rolling
+from jaxols.boundary import programs
 from tests.support import (
     STATISTICS,
     assert_close,
@@ -163,3 +164,16 @@ def test_the_gradient_under_jit_is_that_of_ols_and_reaches_the_halflife(rng, x64
 def test_bad_windows(window, options, error, message):
     with pytest.raises(error, match=message):
         rolling([1, 2, 3], [1, 2, 4], window, **options)
+
+
+def test_on_an_accelerator_similar_tables_are_padded_to_one_program(rng, monkeypatch):
+    X, y = regressions(rng, (2,), 37, 1, dtype=np.float32)
+    wanted = rolling(X, y, 10, min_periods=2)
+    monkeypatch.setattr("jaxols.front.table.on_one_cpu", lambda _: False)
+    for n in 37, 35:
+        before = set(programs._kept)
+        fit = rolling(jnp.asarray(X[:, :n]), y[:, :n], 10, min_periods=2)
+        assert_fit(fit, wanted[:, :n], 1e-5, ["coef", "nobs", "status"])
+    new = {function.__name__ for function, _, _ in set(programs._kept) - before}
+    assert "_joined" in new
+    assert "_for_any_device" not in new
