@@ -114,6 +114,7 @@ def test_a_long_series_has_no_seams(rng, noise):
     X, y = regressions(rng, (), 40_001)
     y = X.sum(1) + noise * y
     fit = rolling(X + 1e3, y, 100)
+    assert_array_equal(fit.coef, rolling(X + 1e3, y, 100).coef)
     rows = np.lib.stride_tricks.sliding_window_view(np.arange(len(y)), 100)[::7]
     wanted = numpy_fits(X[rows] + 1e3 - 1e3, y[rows])
     assert_close(fit.coef[99::7, 1:], wanted.coef[:, 1:], 1e-11, axes=1)

@@ -109,10 +109,15 @@ class HostSource(Source):
         return function(state) if condition else state
 
     def map[T](self, function: Callable[[Any], T], total: int, width: int) -> T:
-        if total <= width:
-            return jax.tree.map(lambda leaf: np.array(leaf[:total]), function(0))
-        starts = [min(first, total - width) for first in range(0, total, width)]
-        return threads.run_shares(function, threads.Shares(0, width, starts))
+        results = threads.Results(lambda shape: (total, *shape[1:]))
+
+        # Chunks must not overlap: two might take different routes, and mix their answers.
+        def work(first: int) -> None:
+            for whole, leaf in results.beside(function(first)):
+                whole[first : first + width] = leaf[: total - first]
+
+        threads.in_threads(work, range(0, total, width))
+        return results.tree
 
     def collect(
         self, one_round: Round, ends: Any, width: int, total: int, into: Any, most: int = 0

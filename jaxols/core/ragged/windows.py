@@ -38,26 +38,16 @@ class Chunk(NamedTuple):
 
 
 def fit_windows(source: Source, windows: Windows, ridge: Any) -> Solution:
-    """Flags the few that still need the careful route. Where they are many, they have had it."""
+    """A chunk in which many windows need the careful route takes it. Others stay flagged."""
     xp, total = source.xp, source.rows
-    before = whole_lanes(1 << (windows.longest - 1).bit_length())
-    width = whole_lanes(
-        max(source.width(total, 12 * (source.task.k + 2)), 2 * before, source.task.p)
-    )
-    if before + width >= total:
-        before, width = (
-            0,
-            whole_lanes(max(min(source.size(total), width), rounded_up(total), source.task.p)),
-        )
+    before, width = _chunk_shape(source, windows.longest)
 
     def solve(first: Any) -> Solution:
         chunk = cut(source, windows, ridge, first - before + xp.arange(before + width), width)
         solution = source.run(_by_products, chunk)
         own = first + xp.arange(width)
-        flagged, lengths = (
-            has(solution.outcome.flags, TODO) & (own < total),
-            source.take(windows.length, own),
-        )
+        flagged = has(solution.outcome.flags, TODO) & (own < total)
+        lengths = source.take(windows.length, own)
         return source.when(
             xp.where(flagged, lengths, 0).mean() > _WORTH_MERGING,
             lambda solution: source.run(_by_factors, chunk, solution, flagged),
@@ -65,6 +55,16 @@ def fit_windows(source: Source, windows: Windows, ridge: Any) -> Solution:
         )
 
     return source.map(solve, total, width)
+
+
+def _chunk_shape(source: Source, longest: int) -> tuple[int, int]:
+    """How many rows come before the first window's own, and how many windows there are."""
+    task, total = source.task, source.rows
+    before = whole_lanes(1 << (longest - 1).bit_length())
+    width = whole_lanes(max(source.width(total, 12 * (task.k + 2)), 2 * before, task.p))
+    if before + width < total:
+        return before, width
+    return 0, whole_lanes(max(min(source.size(total), width), rounded_up(total), task.p))
 
 
 def whole_lanes(rows: int) -> int:
