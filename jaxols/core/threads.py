@@ -8,8 +8,9 @@ import dataclasses
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -111,12 +112,25 @@ def run_shares[T](function: Callable[[int], T], shares: Shares) -> T:
     return results.tree
 
 
-def in_threads[T](function: Callable[[T], None], parts: Sequence[T]) -> None:
+def in_threads[T](function: Callable[[T], None], parts: Iterable[T]) -> None:
+    deque(map_in_threads(function, parts), maxlen=0)
+
+
+def map_in_threads[T, R](function: Callable[[T], R], parts: Iterable[T]) -> Iterator[R]:
+    """Only a few parts are ahead of the reader, so memory is bounded and Ctrl-C is prompt."""
     # glibc keeps freed memory up to twice the largest block that it has seen freed. Without this
     # one, which is never touched, each part would get new pages and pay a fault for every one.
     np.empty(4 * _MOST_RESULTS)
-    with ThreadPoolExecutor(CORES) as pool:
-        list(pool.map(numpy_scope()(function), parts))
+    pool, ahead = ThreadPoolExecutor(CORES), deque[Future[R]]()
+    try:
+        for part in parts:
+            ahead.append(pool.submit(numpy_scope()(function), part))
+            if len(ahead) > 4 * CORES:
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
 
 
 class Results:

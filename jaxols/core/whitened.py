@@ -4,8 +4,10 @@ A sum over these rows loses nothing to the design's offsets, units or conditioni
 """
 
 import math
+from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -88,3 +90,9 @@ def gram(columns: Array, factor: Array | None = None) -> Array:
     scaled = jnp.pad(scaled.reshape(-1, p, n), ((0, 0), (0, 0), (0, pieces * length - n)))
     packed = lane_products([scaled.reshape(-1, p, pieces, length).swapaxes(1, 2)])
     return take(packed.T, places(p).ravel()).T.reshape(*batch, p, p)
+
+
+def sum_by_code(columns: Array, codes: Array, size: int) -> Array:
+    """(..., size, columns) from (..., columns, rows). A code out of range is left out."""
+    add_up = partial(jax.ops.segment_sum, num_segments=size)
+    return jnp.vectorize(add_up, signature="(n,p),(n)->(g,p)")(materialise(columns.mT), codes)

@@ -6,7 +6,6 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxols.core.ragged.spans import size_classes
 from jaxols.frames.setup import Setup
 from jaxols.front.diagnose import diagnose
 from jaxols.statistics.diagnostics import Diagnostics
@@ -35,8 +34,7 @@ class GroupDiagnostics:
 
     def __init__(self, setup: Setup, fit: Fit) -> None:
         self.fit, self.names, self._setup = fit, tuple(setup.formula.columns), setup
-        self._counts = np.bincount(setup.keys.codes[setup.order.rows], minlength=setup.keys.count)
-        self._starts = self._counts.cumsum() - self._counts
+        self._counts, self._starts = setup.group_spans
 
     def __len__(self) -> int:
         return len(self._counts)
@@ -68,14 +66,9 @@ class GroupDiagnostics:
     @cached_property
     def _batches(self) -> list[tuple[np.ndarray, np.ndarray, Diagnostics]]:
         """Groups of similar sizes, their rows with -1 for padding, and their diagnostics."""
-        batches, ordered = [], np.append(self._setup.order.rows, -1)
-        for low, high in size_classes(int(self._counts.max(initial=0))):
-            (groups,) = np.nonzero((self._counts >= low) & (self._counts <= high))
-            if len(groups) or not len(self):
-                counts = self._counts[groups, None]
-                place = np.arange(counts.max(initial=len(self.names) + 1))
-                rows = ordered[np.where(place < counts, self._starts[groups, None] + place, -1)]
-                X, y, options = self._setup.arguments(rows)
-                options |= {"mask": options.get("mask", True) & (rows >= 0), "cov": "classical"}
-                batches.append((groups, rows, diagnose(X, y, **options)))
+        batches = []
+        for groups, rows in self._setup.padded_groups(len(self.names) + 1):
+            X, y, options = self._setup.arguments(rows)
+            options |= {"mask": options.get("mask", True) & (rows >= 0), "cov": "classical"}
+            batches.append((groups, rows, diagnose(X, y, **options)))
         return batches

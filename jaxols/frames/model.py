@@ -1,5 +1,7 @@
 """`Model`: the result of `lm`."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -9,10 +11,15 @@ from jaxols.boundary.lazy import Columns
 from jaxols.core.status import Status
 from jaxols.frames.checks import GroupDiagnostics
 from jaxols.frames.order import Order
+from jaxols.frames.resampled import ModelBootstrap, bootstrap_model
 from jaxols.frames.setup import Setup
 from jaxols.frames.table import Table
 from jaxols.front.diagnose import diagnose
 from jaxols.front.fama_macbeth import fama_macbeth
+from jaxols.resampling import schemes
+from jaxols.resampling.bootstrap import SchemeName
+from jaxols.resampling.intervals import Interval
+from jaxols.resampling.randomness import WildWeights
 from jaxols.statistics.diagnostics import Diagnostics
 from jaxols.statistics.fit import Fit
 from jaxols.statistics.report import Block, Report, printable
@@ -146,6 +153,28 @@ class Model:
             return checks if setup.keys.names else checks[0]
         X, y, options = setup.arguments(setup.rows)
         return diagnose(X, y, names=setup.formula.columns, **options)
+
+    def bootstrap(
+        self,
+        *,
+        key: Any,
+        draws: int = 9999,
+        scheme: SchemeName | schemes.Block = "pairs",
+        clusters: str | None = None,
+        statistic: Callable[[Fit], Any] | None = None,
+        interval: Interval = "percentile",
+        wild_weights: WildWeights = "rademacher",
+        progress: bool = True,
+    ) -> ModelBootstrap:
+        """What `jaxols.bootstrap` gives, with a `tidy()` table. Each group is resampled alone.
+
+        `clusters` names a column, and a model with `cov=Cluster(name)` resamples those. Blocks
+        follow `order_by`. The formula's columns are built once, from all rows.
+        """
+        options = {"key": key, "draws": draws, "scheme": scheme, "statistic": statistic}
+        options |= {"interval": interval, "wild_weights": wild_weights, "progress": progress}
+        tabulate = partial(self._table, self._keys())
+        return bootstrap_model(self._setup, self.terms, tabulate, clusters, **options)
 
     def fama_macbeth(self, lags: int = 0, level: float = 0.95) -> Any:
         """The mean of the groups' coefficients with its standard error, laid out as `tidy()`.

@@ -1,7 +1,8 @@
 """The arrays that a call to `lm` comes down to."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 
 from jaxols.boundary.lazy import Columns
 from jaxols.boundary.options import Method, check_options
+from jaxols.core.ragged.spans import size_classes
 from jaxols.core.ragged.task import Groups
 from jaxols.core.status import Status
 from jaxols.frames.formula import Formula
@@ -123,6 +125,23 @@ class Setup:
         if lazily:
             return Columns([column[rows] for column in self.X.columns], len(y)), y, options
         return self.X[rows], y, options
+
+    def padded_groups(self, least: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Groups of similar sizes, and their rows: at `least` so many, with -1 for padding."""
+        counts, starts = self.group_spans
+        ordered = np.append(self.order.rows, -1)
+        for low, high in size_classes(int(counts.max(initial=0))):
+            (groups,) = np.nonzero((counts >= low) & (counts <= high))
+            if len(groups) or not len(counts):
+                place = np.arange(counts[groups].max(initial=least))
+                inside = place < counts[groups, None]
+                yield groups, ordered[np.where(inside, starts[groups, None] + place, -1)]
+
+    @cached_property
+    def group_spans(self) -> tuple[np.ndarray, np.ndarray]:
+        """How many of `order.rows` each group has, and where they start."""
+        counts = np.bincount(self.keys.codes[self.order.rows], minlength=self.keys.count)
+        return counts, counts.cumsum() - counts
 
     def fit(self) -> tuple[Fit, np.ndarray | None]:
         """With the windows that come too early in their group to be full."""

@@ -14,7 +14,7 @@ from jaxols.core.eager import solve_on_cpu
 from jaxols.core.engine import solve
 from jaxols.core.problem import Operands, Spec
 from jaxols.core.solution import Solution
-from jaxols.front.covariances import Covariance, choose_errors
+from jaxols.front.covariances import Covariance, Errors, choose_errors
 from jaxols.front.layout import specify
 from jaxols.statistics.fit import Fit
 from jaxols.statistics.sandwich import fail_unlabelled
@@ -27,7 +27,7 @@ class Call:
         X: Any,
         y: Any,
         ridge: Any,
-        cov: Covariance = "classical",
+        cov: Covariance | Errors = "classical",
         **by_row: Any,
     ) -> None:
         given = {name: value for name, value in by_row.items() if value is not None}

@@ -88,7 +88,9 @@ _BY_NAME = {"classical": Errors("classical")} | {
 }
 
 
-def choose_errors(cov: Covariance, counted: bool) -> Errors:
+def choose_errors(cov: Covariance | Errors, counted: bool) -> Errors:
+    if isinstance(cov, Errors):
+        return cov
     if isinstance(cov, Cluster):
         with own_transfers(), standard_promotion():
             return _clustered(cov)

@@ -24,7 +24,7 @@ from jaxols.statistics.diagnostics import Diagnostics
 from jaxols.statistics.fit import Fit
 from jaxols.statistics.summary import term_names
 
-_MOST_PANELS, _MOST_STEPS = 8, 1000
+MOST_PANELS, _MOST_STEPS = 8, 1000
 
 
 def line(x: Any, y: Any = None, *, level: float = 0.95, ax: Any = None, **options: Any) -> Any:
@@ -106,7 +106,7 @@ def coefficients(
     if len(fit.batch_shape) > 1:
         raise ValueError(f"fit must have at most one batch axis; choose from {fit.batch_shape}")
     every = term_names(fit, names)
-    chosen = _positions(every, terms)
+    chosen = positions(every, terms)
     labels = [every[j] for j in chosen]
     meaning = f"Estimate and {100 * level:g}% interval"
 
@@ -116,8 +116,8 @@ def coefficients(
     if not fit.batch_shape:
         return _side_by_side(ax or new_axes(), labels, *estimates(fit), meaning)
 
-    if not 0 < len(chosen) <= _MOST_PANELS:
-        raise ValueError(f"Choose 1 to {_MOST_PANELS} of the {len(every)} coefficients with terms=")
+    if not 0 < len(chosen) <= MOST_PANELS:
+        raise ValueError(f"Choose 1 to {MOST_PANELS} of the {len(every)} coefficients with terms=")
     along = paths[0].along
     if along is not None and np.shape(along) != fit.batch_shape:
         raise ValueError(
@@ -142,7 +142,7 @@ def coefficients(
     return axes[0] if terms is not None and not np.ndim(terms) else axes
 
 
-def _positions(every: list[str], terms: Any) -> list[int]:
+def positions(every: list[str], terms: Any) -> list[int]:
     known: dict[object, int] = {
         j - shift: j for j in range(len(every)) for shift in (0, len(every))
     }

@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from jaxols.core.loops import anywhere, materialise
 from jaxols.core.problem import Spec
-from jaxols.core.whitened import Whitened, gram
+from jaxols.core.whitened import Whitened, gram, sum_by_code
 from jaxols.statistics.sandwich import Estimate, is_fitted_alone, negligible
 from jaxols.statistics.semidefinite import solve_semidefinite
 
@@ -64,7 +64,7 @@ class NeweyWest:
         n = scores.shape[-1]
         if rows.weight is not None:
             place = jnp.where(rows.used, rows.used.cumsum(-1) - 1, -1)
-            scores = _sum_by_code(scores, place, n).mT
+            scores = sum_by_code(scores, place, n).mT
         # All scores sum to zero, so a window that holds them all adds nothing.
         return gram(_window_sums(scores, min(self.lags + 1, n)))
 
@@ -77,27 +77,36 @@ class Clustered:
     """One way, or two less their intersection. `sizes` bounds the codes of each."""
 
     sizes: tuple[int, ...]
+    copies: bool = False
+    """Whether counts repeat whole clusters, as in a resample, and not rows within them."""
 
     def cost(self, spec: Spec) -> tuple[int, int]:
         return max(self.sizes), 2 * spec.p + 2
 
     def add_up(self, spec: Spec, rows: Whitened) -> list[tuple[Array, ...]]:
         assert rows.codes is not None
-        terms = rows.used[..., None, :].astype(rows.q.dtype), *self.terms(rows)
+        used = rows.used.astype(rows.q.dtype)
+        tallies = [used, used * rows.counts] if self.copies and rows.counts is not None else [used]
+        terms = jnp.stack(tallies, -2), *self.terms(rows)
         # The rows without a label make one more cluster.
         return [
-            tuple(_sum_by_code(term, jnp.where(way < 0, size, way), size + 1) for term in terms)
+            tuple(sum_by_code(term, jnp.where(way < 0, size, way), size + 1) for term in terms)
             for size, way in zip(self.sizes, jnp.unstack(rows.codes, axis=-2), strict=True)
         ]
 
     def finish(
         self, spec: Spec, sums: list[tuple[Array, ...]], nobs: Array, df_resid: Array
     ) -> Estimate:
-        counts = [(way[0][..., :-1, 0] > 0).sum(-1, dtype=jnp.int32) for way in sums]
-        parts = [
-            self.one_way(spec, jnp.maximum(count, 2).astype(nobs.dtype), nobs, df_resid, *way[1:])
-            for count, way in zip(counts, sums, strict=True)
-        ]
+        counts, parts = [], []
+        for tallies, *totals in sums:
+            copies = jnp.round(tallies[..., -1] / jnp.maximum(tallies[..., 0], 1))
+            counts.append(copies[..., :-1].astype(jnp.int32).sum(-1, dtype=jnp.int32))
+            root = None
+            if self.copies:
+                root = jnp.sqrt(copies)
+                totals = [part / jnp.maximum(copies, 1)[..., None] for part in totals]
+            count = jnp.maximum(counts[-1], 2).astype(nobs.dtype)
+            parts.append(self.one_way(spec, count, nobs, df_resid, root, *totals))
         clusters = jnp.where(sums[-1][0][..., -1, 0] > 0, -1, jnp.stack(counts).min(0))
         if len(parts) == 1:
             return Estimate(*parts[0], clusters)
@@ -113,10 +122,17 @@ class Clustered:
         return (_scores(rows),)
 
     def one_way(
-        self, spec: Spec, count: Array, nobs: Array, df_resid: Array, *sums: Array
+        self,
+        spec: Spec,
+        count: Array,
+        nobs: Array,
+        df_resid: Array,
+        root: Array | None,
+        *sums: Array,
     ) -> tuple[Array, Array | None]:
+        """From the `sums` of one copy of each cluster, and the `root` of its copies."""
         factor = count / (count - 1) * (nobs - 1) / df_resid
-        return gram(sums[0].mT) * factor[..., None, None], None
+        return gram(sums[0].mT, root) * factor[..., None, None], None
 
 
 @dataclass(frozen=True)
@@ -133,24 +149,24 @@ class Jackknife(Clustered):
         return _scores(rows), outer.reshape(*batch, p * p, n)
 
     def one_way(
-        self, spec: Spec, count: Array, nobs: Array, df_resid: Array, *sums: Array
+        self,
+        spec: Spec,
+        count: Array,
+        nobs: Array,
+        df_resid: Array,
+        root: Array | None,
+        *sums: Array,
     ) -> tuple[Array, Array | None]:
         scores, shares = sums
         p = scores.shape[-1]
         rest = jnp.eye(p, dtype=scores.dtype) - shares.reshape(*shares.shape[:-1], p, p)
         moves, null = solve_semidefinite(rest, scores, negligible(spec.dtype))
         null = lax.stop_gradient(null).reshape(*null.shape[:-3], null.shape[-3] * p, p)
-        return gram(moves.mT) * ((count - 1) / count)[..., None, None], gram(null.mT)
+        return gram(moves.mT, root) * ((count - 1) / count)[..., None, None], gram(null.mT)
 
 
 def _scores(rows: Whitened) -> Array:
     return rows.q * rows.weigh(rows.residual)[..., None, :]
-
-
-def _sum_by_code(columns: Array, codes: Array, size: int) -> Array:
-    """(..., size, columns) from (..., columns, rows). A negative code is left out."""
-    add_up = partial(jax.ops.segment_sum, num_segments=size)
-    return jnp.vectorize(add_up, signature="(n,p),(n)->(g,p)")(materialise(columns.mT), codes)
 
 
 def _window_sums(values: Array, length: int) -> Array:

@@ -1,0 +1,1 @@
+"""Bootstraps, tests and cross-validation: many fits that differ in their weights or outcome."""

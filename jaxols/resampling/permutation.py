@@ -1,0 +1,201 @@
+"""`permutation_test`."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxols.boundary.inputs import Values, check_indexes
+from jaxols.boundary.options import Missing, check_options
+from jaxols.boundary.transfer import own_transfers, standard_promotion
+from jaxols.core.derivatives.point import Point
+from jaxols.core.loops import anywhere, materialise, total
+from jaxols.core.status import Note, has
+from jaxols.front.call import Call
+from jaxols.resampling import randomness
+from jaxols.resampling.null import check_term, loop_count, pvalue, restrict
+from jaxols.resampling.running import Tally, piece
+from jaxols.resampling.sample import Labels, Sample
+from jaxols.resampling.units import Units, along_last
+from jaxols.statistics import inference, scalars
+
+
+class PermutationTest(NamedTuple):
+    statistic: Values
+    """The classical t."""
+    pvalue: Values
+    """Two-sided."""
+    pvalue_fwer: Values
+    """Against the largest |t| of all outcomes, which bounds the chance of any false finding."""
+    exact: Values
+    """Whether every permutation was tried."""
+
+
+class _Shuffle(NamedTuple):
+    """The rows are in the order of their blocks. Row i changes places with one of `choices[i]`."""
+
+    choices: Array
+    """(..., n): the rows of its block up to itself."""
+    exact: Array
+    cases: Array
+
+
+class _Rows(NamedTuple):
+    q: Array
+    """(..., k, n). The intercept's column is left out, since no order changes a sum."""
+    direction: Array
+    residual: Array
+    df: Array
+    least: Array
+    """The t² that ties with the observed one, and NaN if there is none."""
+
+
+@own_transfers()
+@standard_promotion()
+def permutation_test(
+    X: Any,
+    y: Any,
+    *,
+    term: int,
+    key: Any,
+    draws: int = 9999,
+    blocks: Any = None,
+    intercept: bool = True,
+    mask: Any = None,
+    missing: Missing = "propagate",
+    progress: bool = True,
+) -> PermutationTest:
+    """Test `coef[term] == 0` by permuting the residuals of the model without that term.
+
+    This is Freedman and Lane's (1983) test on |t|. Ties with the observed statistic count, and all
+    outcomes share their permutations. The other arguments are those of `bootstrap`.
+
+    Args:
+        term: A position in `coef`, but not the intercept's.
+        draws: Every permutation is tried if they are no more than this.
+        blocks: A label for each row, `(..., n)`. Rows then change places only within their block.
+
+    Example:
+        >>> test = permutation_test([0, 0, 0, 1, 1, 1], [1, 2, 7, 3, 7, 9], term=1, key=0)
+        >>> print(test.pvalue, test.exact)
+        0.3 True
+    """
+    count, seed = randomness.check_draws(draws), randomness.seed_of(key)
+    check_indexes({"X": X, "y": y, "mask": mask, "blocks": getattr(blocks, "ids", blocks)})
+    call = Call(check_options(intercept, missing, "auto", statistics=True), X, y, 0.0, mask=mask)
+    labels = None if blocks is None else Labels.of("blocks", blocks)
+    sample = Sample(call, progress, labels, seed=seed)
+    place = check_term(term, sample.p)
+    if intercept and place == 0:
+        raise ValueError("No permutation changes the mean, so term cannot be the intercept")
+    xp, seed, many = sample.xp, sample.others["seed"], sample.many
+
+    static = many, blocks is not None
+    statistic, rows, shuffle = sample.on_rows(
+        _prepare, static, sample.units, np.int32(place), np.int32(count)
+    )
+
+    def chunk(numbers: Any) -> Tally:
+        return Tally(total=_reached(many, seed, numbers, rows, shuffle))
+
+    gathered = min(rows.q.size, rows.residual.size) + 2 * shuffle.choices.size
+    width = sample.runner.width(gathered + sample.regressions * sample.p)
+    todo = loop_count(xp, shuffle.cases, count)
+    reached = sample.runner.run("Permutations", chunk, todo, width).total
+    alone, together = (pvalue(xp, r, shuffle.cases, shuffle.exact, statistic) for r in reached)
+    exact = xp.broadcast_to(shuffle.exact, sample.batch_shape).copy()
+    return sample.returned(PermutationTest(statistic, alone, together, exact))
+
+
+def _prepare(
+    static: tuple[bool, bool], point: Point, units: Units, term: Array, draws: Array
+) -> tuple[Array, _Rows, _Shuffle]:
+    (many, blocked), null = static, restrict(point, term, 0.0)
+    (design, outcome), n, skipped = point.solution, point.spec.n, point.spec.options.intercept
+    q = null.rows.q if null.rows.weight is None else null.rows.q * null.rows.weight[..., None, :]
+    q, residual = q[..., skipped:, :], null.residual
+    place, start = jnp.arange(n, dtype=jnp.int32), jnp.zeros((*units.size.shape, 1), jnp.int32)
+    used = units.size[..., None]
+    if units.codes is not None:
+        order, starts = units.arranged()
+        q, residual = along_last(q, order[..., None, :]), along_last(residual, order)
+        used = starts[..., -1:]
+        if blocked:
+            start = along_last(starts, jnp.maximum(along_last(units.codes, order), 0))
+    shuffle = _count_cases(jnp.where(place < used, place - start + 1, 1), draws, many)
+
+    # Values that tie on paper differ by their own rounding, and by that of the sums.
+    size, eps = outcome.total_norm, float(np.finfo(q.dtype).eps)
+    if outcome.level is not None:
+        size += jnp.abs(outcome.level[0]) * design.root_weight
+    rounding = eps * size / null.norm
+    tolerance = max(16 * eps, 1e-12) + 4 * rounding * lax.rsqrt(design.nobs.astype(q.dtype))
+    statistic = jnp.take(inference.tvalues(point.given), term, -1)
+    undefined = ~(rounding < 0.5)
+    if outcome.constant is not None:
+        undefined |= has(outcome.flags, Note.CENTRED) & (outcome.constant == term)
+    statistic = jnp.where(undefined, jnp.nan, statistic)
+
+    df = scalars.df_resid(jnp, point.solution).astype(q.dtype)
+    rows = _Rows(materialise(q), null.direction[..., skipped:], materialise(residual), df, df)
+    along, rest = _split(rows, total(rows.q * rows.residual[..., None, :], -1)[..., None, :])
+    correlation = (jnp.abs(along) * lax.rsqrt(along * along + rest))[..., 0]
+    square = jnp.square(jnp.maximum(correlation - tolerance, 0))
+    least = jnp.where(jnp.isnan(statistic), jnp.nan, df * square / (1 - square))
+    return statistic, rows._replace(least=least), shuffle
+
+
+def _count_cases(choices: Array, draws: Array, many: bool) -> _Shuffle:
+    few = jnp.log2(choices.astype(jnp.float32)).sum(-1) < math.log2(2 * randomness.MOST_DRAWS)
+    own = jnp.where(few, choices.prod(-1, jnp.int32), draws + 1)
+    # Outcomes that lack different rows go through their cases together, some several times.
+    cases = own.max(-1, keepdims=True) if many else own
+    exact = (cases <= draws) & (cases % own == 0)
+    exact = exact.all(-1, keepdims=True) if many else exact
+    return _Shuffle(choices, exact, jnp.where(exact, cases, draws))
+
+
+def _split(rows: _Rows, explained: Array) -> tuple[Array, Array]:
+    """Of a unit outcome with these coordinates (..., draws, k): the tested one, and its RSS."""
+    along = total(explained * rows.direction[..., None, :], -1)
+    rest = 1 - total(jnp.square(explained), -1)
+    return along, jnp.maximum(rest, np.finfo(rest.dtype).eps)
+
+
+def _permutations(seed: Array, numbers: Array, shuffle: _Shuffle) -> Array:
+    """(..., draws, n). An enumeration reads the draw's number in the bases `choices`."""
+    choices = shuffle.choices[..., None, :]
+    n = choices.shape[-1]
+    random = randomness.below(randomness.words(seed, numbers, n), choices)
+
+    def enumerated() -> Array:
+        unit = jnp.maximum(jnp.cumprod(choices, -1, jnp.int32) // choices, 1)
+        digits = jnp.maximum(numbers, 0)[:, None] // unit % choices
+        return jnp.where(shuffle.exact[..., None, None], digits, random)
+
+    steps = lax.cond(anywhere(shuffle.exact), enumerated, lambda: random)
+    return randomness.shuffled(jnp.arange(n, dtype=jnp.int32) - steps)
+
+
+@piece(static=1, regions=100)
+def _reached(
+    many: bool, seed: Array, numbers: Array, rows: _Rows, shuffle: _Shuffle
+) -> tuple[Array, ...]:
+    order = _permutations(seed, numbers, shuffle)
+    if rows.residual.size <= rows.q.size:
+        moved = materialise(along_last(rows.residual[..., None, :], order))
+        explained = jnp.einsum("...dn,...kn->...dk", moved, rows.q, precision="highest")
+    else:
+        # Moving the design's rows back gives the same sums, with one product for all outcomes.
+        place = jnp.broadcast_to(jnp.arange(order.shape[-1], dtype=jnp.int32), order.shape)
+        back = jnp.put_along_axis(place, order, place, -1, inplace=False, mode="promise_in_bounds")
+        moved = materialise(along_last(rows.q[..., None, :], back[..., None, :, :]))
+        explained = jnp.einsum("...kdn,...n->...kd", moved, rows.residual, precision="highest").mT
+    along, rest = _split(rows, explained)
+    least = rows.least[..., None]
+    squares = materialise(jnp.where(jnp.isnan(least), 0, rows.df[..., None] * along * along / rest))
+    wanted = (numbers >= 0) & (numbers < shuffle.cases[..., None])
+    largest = squares.max(-2, keepdims=True) if many else squares
+    return tuple((wanted & (t >= least)).sum(-1, jnp.int32) for t in (squares, largest))

@@ -1,0 +1,169 @@
+"""Working through numbered draws a chunk at a time: on threads, on an accelerator or in a trace."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import wraps
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from tqdm import tqdm
+
+from jaxols.boundary.programs import compiled
+from jaxols.boundary.transfer import any_jax, fresh, numpy_scope, standard_promotion
+from jaxols.core.eager import ONE_THREAD
+from jaxols.core.loops import ceil_div, forms_for, revisit
+from jaxols.core.threads import map_in_threads
+
+Place = Literal["host", "device", "trace"]
+
+MOST_RESULTS = 1 << 30
+_CACHED_VALUES, _MOST_VALUES = 1 << 18, 1 << 24
+# With fewer draws than this, a product spends its time reading the other matrix.
+_FILLS_A_PRODUCT = 32
+_QUIET_SECONDS = 1.5
+
+
+def piece(*, static: int, regions: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`compiled`. NumPy arguments give NumPy results, computed on one core."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        def traced(backend: str, *arguments: Any) -> Any:
+            with standard_promotion(), forms_for(cpu=backend in ("host", "cpu")):
+                return function(*arguments)
+
+        portable = compiled(static=static + 1, regions=regions)(traced)
+        alone = compiled(static=static + 1, regions=regions, compiler_options=ONE_THREAD)(traced)
+
+        @wraps(function)
+        def call(*arguments: Any) -> Any:
+            fixed, arrays = arguments[:static], fresh(arguments[static:])
+            if any_jax(jax.tree.leaves(arrays)):
+                return portable(jax.default_backend(), *fixed, *arrays)
+            with numpy_scope():
+                return jax.tree.map(np.asarray, alone("host", *fixed, *arrays))
+
+        return call
+
+    return decorate
+
+
+def check_size(what: str, count: int, shape: tuple[int, ...]) -> None:
+    if (values := count * math.prod(shape)) > MOST_RESULTS:
+        raise ValueError(
+            f"{what} would hold {values:,} values, and the limit is {MOST_RESULTS:,}. Ask for "
+            "fewer, or pass a part of the batch at a time."
+        )
+
+
+class Tally(NamedTuple):
+    each: Any = None
+    """Arrays that have a first axis of draws."""
+    total: Any = None
+    """Sums over the draws."""
+
+
+class Runner(NamedTuple):
+    place: Place
+    progress: bool
+
+    def width(self, values: int, most: int = 4096) -> int:
+        """The draws in a chunk, if each needs that many working values. Never their total, so that
+        more draws neither compile anew nor round the first ones otherwise."""
+        room = 1 if self.place == "host" or jax.default_backend() == "cpu" else 64
+        values = max(values, 1)
+        width = max(
+            room * _CACHED_VALUES // values, min(_FILLS_A_PRODUCT, _MOST_VALUES // values), 1
+        )
+        return min(1 << (width.bit_length() - 1), room * most)
+
+    def run(
+        self,
+        label: str,
+        function: Callable[[Any], Tally],
+        todo: Any,
+        width: int,
+        tally: Tally | None = None,
+    ) -> Tally:
+        """Gather `function(numbers)` over a count of draws, or over a mask of them into `tally`.
+
+        It always gets `width` numbers. Those past the end are -1, and must add nothing to a total.
+        """
+        if self.place == "trace":
+            return _traced(function, todo, width, tally)
+        chosen = None if isinstance(todo, int) else np.flatnonzero(np.asarray(todo))
+        count, xp = todo if chosen is None else len(chosen), np if self.place == "host" else jnp
+
+        def chunk(start: int) -> tuple[np.ndarray, Tally]:
+            numbers = np.arange(start, min(start + width, count), dtype=np.int32)
+            numbers = numbers if chosen is None else chosen[numbers].astype(np.int32)
+            padded = np.concatenate([numbers, np.full(width - len(numbers), -1, np.int32)])
+            return numbers, function(xp.asarray(padded))
+
+        starts = range(0, count, width)
+        with _bar(label, count, self.progress) as advance:
+            for numbers, part in map_in_threads(chunk, starts) if xp is np else map(chunk, starts):
+                tally = _joined(tally or _empty(xp, part, count), numbers, part)
+                advance(len(numbers), tally)
+        assert tally is not None
+        return tally
+
+
+def _traced(function: Callable[[Any], Tally], todo: Any, width: int, tally: Tally | None) -> Tally:
+    once, first = jax.jit(function), jnp.arange(width, dtype=jnp.int32)
+
+    def step(numbers: Array, tally: Tally) -> Tally:
+        is_new = (first == 0) | (numbers != jnp.roll(numbers, 1))
+        numbers = jnp.where(is_new, numbers, -1).astype(jnp.int32)
+        return _joined(tally, numbers, once(numbers))
+
+    if not isinstance(todo, int):
+        assert tally is not None
+        return revisit(step, tally, todo, width)
+    return lax.fori_loop(
+        0,
+        ceil_div(todo, width),
+        lambda i, tally: step(jnp.minimum(i * width + first, todo - 1), tally),
+        tally or _empty(jnp, once.eval_shape(first), todo),
+    )
+
+
+def _empty(xp: Any, part: Tally, count: int) -> Tally:
+    return Tally(
+        jax.tree.map(lambda leaf: xp.empty((count, *leaf.shape[1:]), leaf.dtype), part.each),
+        jax.tree.map(lambda leaf: xp.zeros(leaf.shape, leaf.dtype), part.total),
+    )
+
+
+def _joined(tally: Tally, numbers: Any, part: Tally) -> Tally:
+    def store(whole: Any, values: Any) -> Any:
+        if isinstance(whole, np.ndarray):
+            whole[numbers] = values[: len(numbers)]
+            return whole
+        values = values[: len(numbers)]
+        return whole.at[numbers].set(values, mode="drop", wrap_negative_indices=False)
+
+    return Tally(
+        jax.tree.map(store, tally.each, part.each),
+        jax.tree.map(lambda a, b: a + b, tally.total, part.total),
+    )
+
+
+@contextmanager
+def _bar(label: str, count: int, wanted: bool) -> Iterator[Callable[[int, Any], object]]:
+    """A function that takes how many draws were just done, and their results."""
+    watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
+    if not (wanted and watched):
+        yield lambda done, results: None
+        return
+    with tqdm(desc=label, total=count, delay=_QUIET_SECONDS, leave=False, unit_scale=True) as bar:
+
+        def advance(done: int, results: Any) -> None:
+            jax.block_until_ready(results)
+            bar.update(done)
+
+        yield advance
