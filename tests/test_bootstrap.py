@@ -35,7 +35,7 @@ def picks(size, length=1, draws=DRAWS):
 def factors(scheme, size, *pool):
     units, seed = Units(None, jnp.array(size), size), randomness.seed_of(KEY)
     with jax.enable_x64(True):
-        return np.asarray(scheme.factors(seed, jnp.arange(DRAWS), units, *pool, np.dtype(float)))
+        return np.asarray(scheme.factors(seed, jnp.arange(DRAWS), units, np.dtype(float), *pool))
 
 
 def literal(X, y, scheme, weights=None, codes=None):
@@ -195,7 +195,7 @@ def test_the_key_alone_decides_the_draws(rng, monkeypatch):
     for key in KEY, jax.random.key(KEY), jax.random.PRNGKey(KEY):
         assert_array_equal(bootstrap(X, y, key=key, draws=1000).draws, draws[:1000])
     assert not np.isin(bootstrap(X, y, key=KEY + 2**32, draws=1000).draws, draws).any()
-    monkeypatch.setattr(running, "_CACHED_VALUES", 1)
+    monkeypatch.setattr(running, "_CHUNKS", [(16, 1 << 20)])
     assert_close(bootstrap(X, y, key=KEY, draws=1000).draws, draws[:1000], axes=1)
 
 

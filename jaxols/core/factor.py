@@ -101,7 +101,7 @@ def orthogonalise(columns: Array, steps: int) -> tuple[Array, Array]:
         pivot = materialise(
             lax.dynamic_index_in_dim(columns, j, 1, allow_negative_indices=False), False
         )
-        products = jnp.einsum("sr,swr->sw", pivot[:, 0], columns, precision="highest")
+        products = materialise(total(pivot * columns, -1))
         square = lax.dynamic_index_in_dim(products, j, 1, allow_negative_indices=False)
         # A square that has partly underflowed would make the projection oblique.
         active = (number >= j) & (square > info.tiny / info.eps)

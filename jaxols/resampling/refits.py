@@ -85,7 +85,7 @@ def _noise(scheme: Redrawing, point: Point, units: Units) -> Noise:
 def _outcomes(
     scheme: Redrawing, seed: Array, numbers: Array, units: Units, noise: Noise, y: Array
 ) -> Array:
-    factors = scheme.factors(seed, numbers, units, noise.pool, noise.residual.dtype)  # type: ignore[arg-type]
+    factors = scheme.factors(seed, numbers, units, noise.residual.dtype, noise.pool)  # type: ignore[arg-type]
     change = units.spread(factors) * noise.carrier[..., None, :] - noise.residual[..., None, :]
     return y[..., None, :] + change
 

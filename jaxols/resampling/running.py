@@ -22,9 +22,8 @@ from jaxols.core.threads import map_in_threads
 Place = Literal["host", "device", "trace"]
 
 MOST_RESULTS = 1 << 30
-_CACHED_VALUES, _MOST_VALUES = 1 << 18, 1 << 24
-# With fewer draws than this, a product spends its time reading the other matrix.
-_FILLS_A_PRODUCT = 32
+# (draws, values): more draws at once make products faster, and are worth leaving a cache for.
+_CHUNKS = (4096, 1 << 18), (128, 1 << 20), (32, 1 << 24)
 _QUIET_SECONDS = 1.5
 
 
@@ -75,11 +74,11 @@ class Runner(NamedTuple):
         """The draws in a chunk, if each needs that many working values. Never their total, so that
         more draws neither compile anew nor round the first ones otherwise."""
         room = 1 if self.place == "host" or jax.default_backend() == "cpu" else 64
-        values = max(values, 1)
         width = max(
-            room * _CACHED_VALUES // values, min(_FILLS_A_PRODUCT, _MOST_VALUES // values), 1
+            min(room * draws, min(room * size, 1 << 26) // max(values, 1))
+            for draws, size in _CHUNKS
         )
-        return min(1 << (width.bit_length() - 1), room * most)
+        return min(1 << max(width.bit_length() - 1, 0), room * most)
 
     def run(
         self,

@@ -106,7 +106,7 @@ class Wild:
         return Noise(residual, residual)
 
     def factors(
-        self, seed: Array, numbers: Array, units: Units, pool: None, dtype: np.dtype
+        self, seed: Array, numbers: Array, units: Units, dtype: np.dtype, pool: None
     ) -> Array:
         values = randomness.wild(self.weights, seed, numbers, units.capacity, dtype)
         return values[(None,) * units.size.ndim]
@@ -127,7 +127,7 @@ class Residual:
         return Noise(residual, jnp.where(weight > 0, lax.rsqrt(weight), 0), pool)
 
     def factors(
-        self, seed: Array, numbers: Array, units: Units, pool: Array, dtype: np.dtype
+        self, seed: Array, numbers: Array, units: Units, dtype: np.dtype, pool: Array
     ) -> Array:
         return along_last(pool[..., None, :], PAIRS.picks(seed, numbers, units))
 

@@ -16,7 +16,7 @@ from jaxols.core.derivatives.extra import all_rows
 from jaxols.core.derivatives.point import Point
 from jaxols.core.elimination import diagonal, eliminate_singular
 from jaxols.core.floats import norm
-from jaxols.core.loops import materialise, take, total
+from jaxols.core.loops import FOR_CPU, in_chunks, materialise, take, total
 from jaxols.core.solution import Solution
 from jaxols.core.status import Status, has
 from jaxols.resampling.running import Tally, piece
@@ -25,16 +25,15 @@ from jaxols.resampling.schemes import Redrawing, Reweighting, Scheme
 from jaxols.resampling.units import Units
 from jaxols.statistics.directions import dropped, root
 
-_MOST_PRODUCTS = 1 << 27
+_MOST_PRODUCTS, _NEAR_VALUES = 1 << 27, 1 << 14
 
 
 class Sums(NamedTuple):
     """Over each unit's rows: (..., units, any)."""
 
-    design: Array | None
-    """The upper triangle of q q'."""
-    outcome: Array
-    """q times the residual. With `design`, also y² and y times the first of q, for its spread."""
+    columns: list[Array]
+    """q times the residual. For weights, the upper triangle of q q' comes before it, and y² and
+    y times the first of q after. They are one array unless outcomes share the triangle."""
     pool: Array | None = None
 
 
@@ -67,15 +66,16 @@ def _sums(scheme: Scheme, point: Point, units: Units) -> Sums:
 
     if isinstance(scheme, Redrawing):
         _, carrier, pool = scheme.noise(point, units)
-        return Sums(None, add_up(q * carrier[..., None, :]), pool)
+        return Sums([add_up(q * carrier[..., None, :])], pool)
     size = norm(point.data.y * jnp.sqrt(point.data.weight_or_one), -1)[..., None]
     y = jnp.where(size > 0, point.data.y / size, 0)
     scores = q * rows.residual[..., None, :]
     spread = jnp.stack(jnp.broadcast_arrays(y * y, y * q[..., 0, :], rows.residual)[:2], -2)
     first, second = np.triu_indices(q.shape[-2])
-    return Sums(
-        add_up(q[..., first, :] * q[..., second, :]), add_up(jnp.concatenate([scores, spread], -2))
-    )
+    parts = [q[..., first, :] * q[..., second, :], jnp.concatenate([scores, spread], -2)]
+    if q.shape[:-2] == scores.shape[:-2]:
+        parts = [jnp.concatenate(parts, -2)]
+    return Sums(list(map(add_up, parts)))
 
 
 @piece(static=1, regions=120)
@@ -89,12 +89,21 @@ def _coefficients(
     usable: Array,
 ) -> tuple[Array, Array]:
     design, outcome = solution
-    if isinstance(scheme, Redrawing):
-        factors = scheme.factors(seed, numbers, units, sums.pool, outcome.coef.dtype)  # type: ignore[arg-type]
-        step, trusted = _weighed(materialise(factors), sums.outcome), jnp.ones(len(numbers), bool)
-    else:
-        factors = materialise(scheme.factors(seed, numbers, units, outcome.coef.dtype))
-        step, trusted = _solve(factors, sums, solution)
+    pool: Any = [sums.pool] if isinstance(scheme, Redrawing) else []
+
+    def factors_of(places: Array) -> Array:
+        some = scheme.factors(seed, take(numbers, places), units, outcome.coef.dtype, *pool)
+        return jnp.moveaxis(some, -2, 0)
+
+    # Counting draws wants them in the nearest cache, while the product wants many at once.
+    few = max(_NEAR_VALUES // units.capacity, 1) if FOR_CPU.get() else len(numbers)
+    alone = units.size.size == 1 and (sums.pool is None or sums.pool.size == units.capacity)
+    factors = in_chunks(factors_of, len(numbers), 1 << few.bit_length() if alone else len(numbers))
+    factors = materialise(jnp.moveaxis(factors, 0, -2))
+    weighed = [_weighed(factors, part) for part in sums.columns]
+    step, trusted = weighed[0], jnp.ones(len(numbers), bool)
+    if isinstance(scheme, Reweighting):
+        step, trusted = _solve(weighed, solution)
         step *= outcome.residual_norm[..., None]
     matrix = jnp.moveaxis(root(design), -1, 0)
     coef = outcome.coef[..., None] + total(matrix[..., None] * step[..., None, :], 0)
@@ -109,11 +118,11 @@ def _weighed(factors: Array, sums: Array) -> Array:
     return materialise(jnp.moveaxis(product, -1, 0))
 
 
-def _solve(factors: Array, sums: Sums, solution: Solution) -> tuple[Array, Array]:
+def _solve(weighed: list[Array], solution: Solution) -> tuple[Array, Array]:
     """Each draw's step in whitened coordinates, and whether it keeps the accuracy promise."""
-    assert sums.design is not None
-    packed, right = _weighed(factors, sums.design), _weighed(factors, sums.outcome)
-    p, shape = len(right) - 2, jnp.broadcast_shapes(packed.shape[1:], right.shape[1:])
+    p = solution.outcome.coef.shape[-1]
+    packed, right = weighed[0][: p * (p + 1) // 2], weighed[-1][-p - 2 :]
+    shape = jnp.broadcast_shapes(packed.shape[1:], right.shape[1:])
     places = np.zeros((p, p), np.int32)
     places[np.triu_indices(p)] = np.arange(len(packed))
     absent = jnp.moveaxis(dropped(solution.design), -1, 0)[..., None]
@@ -127,6 +136,6 @@ def _solve(factors: Array, sums: Sums, solution: Solution) -> tuple[Array, Array
     allowed = 250 if table.dtype == np.float64 else 10
     growth = eliminated.growth(jnp.maximum(diagonal(table), 1)).reshape(shape)
     spread = right[p] - (0 if solution.design.centre is None else right[p + 1] ** 2 / packed[0])
-    constant = (sums.outcome[..., p] == 0).all(-1)[..., None]
+    constant = (solution.outcome.total_norm == 0)[..., None]
     trusted = (growth <= allowed) & (constant | (spread * allowed**2 >= 1))
     return eliminated.solution.reshape(p, *shape), trusted
