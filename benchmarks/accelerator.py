@@ -90,10 +90,15 @@ def _gradient(X: Array, y: Array, _: Array) -> Array:
     return jax.grad(lambda X: (jaxols.ols(X, y).coef ** 2).sum())(X)
 
 
+def _bootstrap(X: Array, y: Array, _: Array) -> Array:
+    return jaxols.bootstrap(X[0], y[0], key=0, draws=2 * X.shape[1]).draws
+
+
 FEATURES = {
     "grouped": (_grouped, Shape(1, 5_000_000, 4)),
     "rolling": (_rolling, Shape(1, 1_000_000, 4)),
     "gradient": (_gradient, Shape(20_000, 256, 8)),
+    "bootstrap": (_bootstrap, Shape(1, 5_000, 8)),
 }
 
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import jaxols
 from jaxols import HAC, Cluster, anova, diagnose, grouped, lstsq, ols, rolling
 from tests.calculus import fields
 
@@ -35,9 +36,19 @@ def every_function(X, y, weights, wide, many):
     )
 
 
-def with_gradient(*arguments):
-    results, backward = jax.vjp(every_function, *arguments)
-    return results, backward(results)
+def resampling(X, y):
+    codes = Cluster(jnp.arange(len(y)) % 5, num_clusters=5)
+    return (
+        jaxols.bootstrap(X, y, key=0, interval="bca", method="cholesky").conf_int(),
+        jaxols.wild_cluster_test(X, y, codes, term=1, key=0, wild_weights="webb"),
+        jaxols.permutation_test(X, y, term=1, key=0, blocks=codes),
+        [jaxols.cross_validate(X, y, folds=folds, ridge=[0, 1]).mse for folds in (5, "loo")],
+    )
+
+
+def with_gradient(X, y, *others):
+    results, backward = jax.vjp(every_function, X, y, *others)
+    return results, backward(results), resampling(X[0], y[0])
 
 
 def lowered(traced, platform):

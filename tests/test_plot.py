@@ -11,7 +11,7 @@ from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from scipy import stats
 
-from jaxols import diagnose, lm, ols, plot
+from jaxols import bootstrap, cross_validate, diagnose, lm, ols, plot
 from tests.support import B, K, N, regressions
 
 matplotlib.use("agg")
@@ -167,3 +167,20 @@ def test_the_coefficients_of_a_model_run_along_its_keys(table):
     ax = plot.coefficients(model, terms="x")
     assert_allclose(ax.lines[1].get_xydata().T, [table.t[1::2], model.fit.coef[N:, 1]])
     assert [text.get_text() for text in ax.get_legend().texts] == [r"\$a_{", "_b"]
+
+
+def test_a_bootstrap_distribution(rng):
+    result = bootstrap(*regressions(rng, ()), key=0, draws=500)
+    axes = plot.bootstrap(result, names=["one", r"$\bad$", "b", "c"], level=0.9)
+    assert axes[1].get_xlabel() == r"\$\bad\$"
+    assert sum(bar.get_height() for bar in axes[1].patches) == 500
+    marks = [line.get_xdata()[0] for line in axes[1].lines]
+    assert_allclose(marks, [result.estimate[1], *result.conf_int(0.9)[1]])
+    assert plot.bootstrap(result, terms=-1).get_xlabel() == "Term 3"
+
+
+def test_a_cross_validation_curve(rng):
+    result = cross_validate(*regressions(rng, ()), folds=5, ridge=[30, 0, 0.5])
+    curve, best = plot.cross_validation(result).lines
+    assert_allclose(curve.get_xydata().T, [[0, 0.5, 30], result.mse[[1, 2, 0]]])
+    assert_allclose(best.get_xydata(), [[result.best_ridge, result.mse.min()]])

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jaxols.core.derivatives.point import Point
 from jaxols.core.factor import Factor, triangulate
 from jaxols.core.floats import reciprocal_power_of_two
-from jaxols.core.loops import ceil_div, materialise, total
+from jaxols.core.loops import CHAIN, LANES, ceil_div, largest, materialise, take, total
 from jaxols.core.status import Status, has
 from jaxols.front.arrays import lstsq
 from jaxols.resampling.running import Tally, piece
@@ -36,16 +36,18 @@ class _Cut(NamedTuple):
 class _Tiled(NamedTuple):
     """Items come first."""
 
-    rows: Array
-    """(n, columns): [1 X y], centred, scaled, and in the order of the folds."""
+    X: Array
+    y: Array
+    """(n, outcomes). Both are centred."""
+    order: Array
+    """The rows, fold by fold."""
     start: Array
-    """(tiles + 1,): where each tile starts, and then the end."""
+    """(tiles + 1,): where in that order each tile starts, and then the end."""
 
 
 class _Frame(NamedTuple):
     first: Array
     """(folds + 1,): each fold's first tile, and then the end."""
-    scale: Array
     kept: Array
     """False for the columns that the fit of all rows drops."""
     delicate: Array
@@ -74,7 +76,10 @@ def from_factors(sample: Sample, folds: Units, grid: Any) -> Tally:
     def of_tiles(numbers: Any) -> Tally:
         return Tally(_factorise(p, cut.length, tiled, numbers))
 
-    width = min(runner.width(4 * items * cut.length * (p + cut.outcomes)), 8)
+    # A tile is swept once for each column, so a chunk must stay in cache.
+    width = runner.width(
+        items * cut.length * (p + cut.outcomes), max(_TILE_VALUES // (cut.length * (p + 1)), 1)
+    )
     merged = _merge(p, runner.run("Factors", of_tiles, cut.tiles, width).each, frame)
 
     def of_folds(numbers: Any) -> Tally:
@@ -90,6 +95,8 @@ def _cut(sample: Sample, folds: Units) -> _Cut:
     shared = sample.many and sample.solution.design.nobs.shape[-1] == folds.size.shape[-1] == 1
     outcomes, p, n = sample.batch_shape[-1] if shared else 1, sample.p, sample.n
     length = min(ceil_div(n, folds.capacity), max(16 * (p + 1), _TILE_VALUES // (p + outcomes)))
+    whole_vectors = 2 * CHAIN * LANES
+    length = length // whole_vectors * whole_vectors if length > 4 * whole_vectors else length
     return _Cut(outcomes, length, n // length + folds.capacity)
 
 
@@ -102,11 +109,7 @@ def _tile(cut: _Cut, point: Point, folds: Units) -> tuple[_Tiled, _Frame]:
         return jnp.broadcast_to(values, lead + rest).reshape(math.prod(lead), *rest)
 
     X, y = by_item(point.data.X), point.data.y.reshape(-1, cut.outcomes, point.spec.n).mT
-    ones = jnp.ones_like(y[..., : int(point.spec.options.intercept)])
-    rows = jnp.concatenate([ones, X, y], -1)
-    scale = reciprocal_power_of_two(jnp.abs(rows).max(1))
     order, starts = map(by_item, folds.arranged())
-    rows = jnp.take_along_axis(rows, order[..., None], 1, mode="promise_in_bounds")
 
     first = jnp.pad((-(-jnp.diff(starts) // cut.length)).cumsum(-1), ((0, 0), (1, 0)))
     tile = jnp.arange(cut.tiles + 1)
@@ -114,18 +117,18 @@ def _tile(cut: _Cut, point: Point, folds: Units) -> tuple[_Tiled, _Frame]:
     start = along_last(starts, owner) + (tile - along_last(first, owner)) * cut.length
     kept = jnp.pad(~by_item(dropped(design)), ((0, 0), (0, cut.outcomes)), constant_values=True)
     delicate = has(outcome.flags, Status.ILL_CONDITIONED).reshape(-1, cut.outcomes).any(1)
-    tiled = _Tiled(rows * scale[:, None], jnp.minimum(start, starts[:, -1:]))
-    return tiled, _Frame(first, scale, kept, delicate)
+    return _Tiled(X, y, order, jnp.minimum(start, starts[:, -1:])), _Frame(first, kept, delicate)
 
 
 @piece(static=2, regions=60)
 def _factorise(p: int, length: int, tiled: _Tiled, numbers: Array) -> Factor:
     """(tiles, items, ...)"""
-    row = tiled.start[:, numbers, None] + jnp.arange(length)
-    inside = row < tiled.start[:, numbers + 1, None]
-    index = jnp.where(inside, row, 0)[..., None]
-    rows = jnp.take_along_axis(tiled.rows[:, None], index, 2, mode="promise_in_bounds")
-    return _triangulate(jnp.where(inside[..., None], rows, 0).mT, p).swapaxes(0, 1)
+    place = tiled.start[:, numbers, None] + jnp.arange(length)
+    inside = (place < tiled.start[:, numbers + 1, None])[..., None]
+    row = along_last(tiled.order[:, None], jnp.minimum(place, tiled.order.shape[1] - 1))
+    X, y = (jax.vmap(take)(part, row) for part in (tiled.X, tiled.y))
+    rows = jnp.concatenate([jnp.ones_like(y[..., : p - X.shape[-1]]), X, y], -1)
+    return _triangulate(materialise(jnp.where(inside, rows, 0)).mT, p).swapaxes(0, 1)
 
 
 @piece(static=1, regions=100)
@@ -155,13 +158,11 @@ def _stand_ins(
     joined = jnp.concatenate([before, after], -1)
     # Without a penalty, a column that all rows show to be collinear must stay out.
     both = _triangulate(jnp.stack([joined, jnp.where(frame.kept[:, None, :, None], joined, 0)]), p)
-    unscale = 1 / frame.scale[:, None, None, :, None]
     training = jnp.where(grid[:, None, None] == 0, both[1, :, :, None], both[0, :, :, None])
-    training = materialise(training * unscale)
 
     # Where a fold holds nearly all of a column, the rest is lost in the rounding of the whole.
     least = (1e-4 if joined.dtype == np.float64 else 1e-2) * merged.pivots[:, None, None]
-    root = jnp.sqrt(grid.astype(joined.dtype))[:, None] * frame.scale[:, None, None, :p]
+    root = jnp.sqrt(grid.astype(joined.dtype))[:, None]
     lost = (jnp.hypot(_pivots(both[1])[:, :, None], root) < least).any(-1)
     X, y = (training[..., part, intercept:].mT for part in (slice(intercept, p), slice(p, None)))
     return training[..., 0], X, y, lost | (frame.delicate[:, None, None] & (grid == 0))
@@ -184,7 +185,7 @@ def _held_out(
         level = (top[..., p:] - total(top[..., 1:p, None] * slopes, -2)) / top[..., :1]
         coef = jnp.concatenate([level[..., None, :], slopes], -2)
     ends = frame.first[:, numbers + 1]
-    own = (_at(merged, 2, ends) / frame.scale[:, None, :, None])[:, :, None]
+    own = _at(merged, 2, ends)[:, :, None]
     errors = own[..., p:, :] - jnp.matmul(coef.mT, own[..., :p, :], precision="highest")
     real = ((numbers >= 0) & (ends > frame.first[:, numbers]))[..., None]
     squares = jnp.where((real & ~doubts)[..., None], jnp.square(errors).sum(-1), 0).sum(1)
@@ -200,8 +201,9 @@ def _at(merged: _Merged, kind: int, places: Array) -> Factor:
 
 
 def _triangulate(columns: Array, p: int) -> Factor:
-    factors = triangulate(columns.reshape(-1, *columns.shape[-2:]), p)
-    return factors.reshape(*columns.shape[:-1], p + 1)
+    scale = reciprocal_power_of_two(largest(jnp.abs(columns), -1))[..., None]
+    factors = triangulate((columns * scale).reshape(-1, *columns.shape[-2:]), p)
+    return factors.reshape(*columns.shape[:-1], p + 1) / scale
 
 
 def _pivots(factor: Factor) -> Array:

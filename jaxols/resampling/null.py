@@ -6,16 +6,13 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxols.boundary.options import check_count
-from jaxols.core.derivatives.extra import all_rows
 from jaxols.core.derivatives.point import Point
+from jaxols.core.derivatives.products import along, finite, inner
 from jaxols.core.loops import materialise
-from jaxols.core.whitened import Whitened, combine
 from jaxols.statistics.directions import polar, root
 
 
 class Null(NamedTuple):
-    rows: Whitened
-    """Of the unrestricted fit."""
     direction: Array
     """The unit vector of the coefficient, in whitened coordinates."""
     column: Array
@@ -35,15 +32,18 @@ def check_term(term: Any, p: int) -> int:
 
 
 def restrict(point: Point, term: Array, value: Array | float) -> Null:
-    rows, (design, outcome) = all_rows(point, materialise(point.data.X.mT)), point.solution
-    rows = rows._replace(q=materialise(rows.q))
-    size, direction = polar(jnp.take(root(design), term, -2))
+    (design, outcome), data = point.solution, point.data
+    matrix = root(design)
+    size, direction = polar(jnp.take(matrix, term, -2))
     excess = ((jnp.take(outcome.coef, term, -1) - value) / size).astype(size.dtype)
+    slopes = inner(matrix, direction[..., None, :])[..., int(design.centre is not None) :]
+    column = along(data.X, slopes)
+    if design.centre is not None:
+        column += (direction[..., 0] / design.root_weight)[..., None]
+    column = materialise(data.weigh(column))
     norm = jnp.hypot(excess, outcome.residual_norm)
-    column = materialise(rows.weigh(combine(direction[..., None], rows.q)[..., 0, :]))
-    shares = [(part / norm)[..., None] for part in (outcome.residual_norm, excess)]
-    residual = rows.weigh(rows.residual) * shares[0] + column * shares[1]
-    return Null(rows, direction, column, jnp.where(jnp.isnan(residual), 0, residual), excess, norm)
+    residual = (data.weigh(point.residuals(data)) + column * excess[..., None]) / norm[..., None]
+    return Null(direction, column, materialise(finite(residual)), excess, norm)
 
 
 def pvalue(xp: Any, reached: Any, cases: Any, exact: Any, statistic: Any) -> Any:

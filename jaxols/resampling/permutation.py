@@ -13,6 +13,7 @@ from jaxols.boundary.transfer import own_transfers, standard_promotion
 from jaxols.core.derivatives.point import Point
 from jaxols.core.loops import anywhere, materialise, total
 from jaxols.core.status import Note, has
+from jaxols.core.whitened import combine
 from jaxols.front.call import Call
 from jaxols.resampling import randomness
 from jaxols.resampling.null import check_term, loop_count, pvalue, restrict
@@ -114,8 +115,7 @@ def _prepare(
 ) -> tuple[Array, _Rows, _Shuffle]:
     (many, blocked), null = static, restrict(point, term, 0.0)
     (design, outcome), n, skipped = point.solution, point.spec.n, point.spec.options.intercept
-    q = null.rows.q if null.rows.weight is None else null.rows.q * null.rows.weight[..., None, :]
-    q, residual = q[..., skipped:, :], null.residual
+    q, residual = combine(point.whitener, materialise(point.data.X.mT)), null.residual
     place, start = jnp.arange(n, dtype=jnp.int32), jnp.zeros((*units.size.shape, 1), jnp.int32)
     used = units.size[..., None]
     if units.codes is not None:

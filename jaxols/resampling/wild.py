@@ -4,12 +4,13 @@ from typing import Any, NamedTuple, get_args
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxols.boundary.inputs import Values, accept, check_indexes
 from jaxols.boundary.options import Missing, check_broadcast, check_choice, check_options
 from jaxols.boundary.transfer import own_transfers, standard_promotion
 from jaxols.core.derivatives.point import Point
+from jaxols.core.derivatives.products import matmul
 from jaxols.core.floats import norm
 from jaxols.core.loops import materialise
 from jaxols.front.call import Call
@@ -110,15 +111,24 @@ def wild_cluster_test(
 
 
 def _sum_by_cluster(_: None, point: Point, units: Units, term: Array, value: Array) -> _Clusters:
-    null = restrict(point, term, value)
-    q, rows = null.rows.q, null.rows
-    scores, pull = (units.add_up(q * part[..., None, :]) for part in (null.residual, null.column))
+    null, data = restrict(point, term, value), point.data
+
+    def summed(values: Array) -> Array:
+        return units.add_up(values[..., None, :])
+
+    def whitened(values: Array) -> Array:
+        sums = matmul(units.add_up(data.X.mT * values[..., None, :]), point.whitener)
+        if not point.spec.options.intercept:
+            return sums
+        return jnp.concatenate(
+            [summed(values) * lax.rsqrt(point.weight)[..., None, None], sums], -1
+        )
+
     own, free = (
-        units.add_up((null.column * residual)[..., None, :])[..., 0]
-        for residual in (null.residual, rows.residual)
+        summed(null.column * part)[..., 0] for part in (null.residual, point.residuals(data))
     )
-    error = point.solution.outcome.residual_norm * norm(free, -1)
-    return _Clusters(scores, own, pull, jnp.abs(null.excess) / error)
+    observed = jnp.abs(null.excess) / norm(free, -1)
+    return _Clusters(whitened(null.residual), own, whitened(null.column), observed)
 
 
 @piece(static=1, regions=60)
