@@ -118,7 +118,7 @@ class Sample:
 
     @cached_property
     def solution(self) -> Solution:
-        """Of all rows, with classical errors."""
+        """Of all rows. A caller that has one already may set it."""
         return self.call().solve()[0]
 
     @cached_property

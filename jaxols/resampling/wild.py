@@ -12,7 +12,7 @@ from jaxols.boundary.transfer import own_transfers, standard_promotion
 from jaxols.core.derivatives.point import Point
 from jaxols.core.derivatives.products import matmul
 from jaxols.core.floats import norm
-from jaxols.core.loops import materialise
+from jaxols.core.loops import materialise, total
 from jaxols.front.call import Call
 from jaxols.front.covariances import Cluster
 from jaxols.resampling import randomness
@@ -95,6 +95,7 @@ def wild_cluster_test(
     xp, units, seed, value = sample.xp, sample.units, sample.others["seed"], sample.others["value"]
 
     fit = sample.call(sample.errors(Cluster(None))).fit()
+    sample.solution = fit._solution
     with np.errstate(all="ignore"):
         statistic = ((fit.coef[..., place] - value) / fit.stderr[..., place]).astype(fit.coef.dtype)
     sums = sample.on_rows(_sum_by_cluster, None, units, np.int32(place), value)
@@ -150,11 +151,12 @@ def _reached(
 
     step = jnp.einsum("...dg,...gp->...dp", factors, sums.scores, precision="highest")
     absorbed = jnp.einsum("...dp,...gp->...dg", step, sums.pull, precision="highest")
-    own = factors * sums.own[..., None, :]
-    excess, error = jnp.abs(own.sum(-1)), jnp.sqrt(jnp.square(own - absorbed).sum(-1))
+    excess = jnp.abs(jnp.einsum("...dg,...g->...d", factors, sums.own, precision="highest"))
+    error = jnp.sqrt(total(jnp.square(factors * sums.own[..., None, :] - absorbed), -1))
     tolerance = negligible(dtype)
     least = sums.observed[..., None] * (1 - tolerance) - tolerance
     # Equal factors give the observed statistic, but where that is large, not to many digits.
-    equal = ((factors == factors[..., :1]) | ~units.exists[..., None, :]).all(-1)
+    gaps = jnp.where(units.exists[..., None, :], jnp.abs(factors - factors[..., :1]), 0)
+    equal = total(gaps, -1) == 0
     wanted = (numbers >= 0) & (numbers < cases[..., None])
     return (wanted & (equal | ~(excess < least * error))).sum(-1, jnp.int32)
