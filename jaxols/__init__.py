@@ -3,6 +3,7 @@
 from jaxols import plot
 from jaxols.core.status import Status
 from jaxols.frames.lm import FitWarning, lm
+from jaxols.front.accumulator import Accumulator, accumulate
 from jaxols.front.arrays import lstsq, ols
 from jaxols.front.covariances import HAC, Cluster
 from jaxols.front.diagnose import diagnose
@@ -20,6 +21,7 @@ from jaxols.statistics.hypotheses import Significance
 
 __all__ = [
     "HAC",
+    "Accumulator",
     "Block",
     "Bootstrap",
     "Cluster",
@@ -31,6 +33,7 @@ __all__ = [
     "Significance",
     "Status",
     "WildClusterTest",
+    "accumulate",
     "anova",
     "bootstrap",
     "cross_validate",

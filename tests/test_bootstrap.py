@@ -15,6 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from jaxols import HAC, Block, Cluster, bootstrap, lm
+from jaxols.boundary import progress
 from jaxols.resampling import randomness, running, schemes
 from jaxols.resampling.units import Units
 from tests.support import B, K, M, N, assert_close, conditioned, exact_fit, regressions, with_ones
@@ -175,6 +176,19 @@ def test_intervals_are_scipys(rng, interval):
     assert_allclose(result.stderr[1], theirs.standard_error, 1e-12)
 
 
+def test_draws_that_tie_with_the_estimate_do_so_despite_rounding(rng):
+    X, y = regressions(rng, ())
+    outcomes = y[:, None] + np.arange(M)
+    bounds = bootstrap(X, outcomes, key=KEY, clusters=CODES % 4, interval="bca").conf_int()
+    assert_allclose(bounds[:, 1], bounds[[0] * M, 1], 1e-12)
+
+
+def test_equal_masks_are_still_a_batch(rng):
+    X, y = regressions(rng, ())
+    result = bootstrap(X, y, key=KEY, draws=DRAWS, mask=np.ones((M, N), bool))
+    assert_close(result.draws, np.stack([refitted(X, y, "pairs")] * M, 1), axes=1)
+
+
 def test_degenerate_resamples_are_nan_and_not_counted():
     x, y = np.array([0, 0, 0, 1.0]), np.array([1, 2, 3, 7.0])
     result, rows = bootstrap(x, y, key=KEY, draws=4000), picks(4, draws=4000)
@@ -192,7 +206,7 @@ def test_the_key_alone_decides_the_draws(rng, monkeypatch):
     X, y = regressions(rng, ())
     draws = bootstrap(X, y, key=KEY, draws=10_000).draws
     assert len(np.unique(draws[:, 0])) == 10_000
-    for key in KEY, jax.random.key(KEY), jax.random.PRNGKey(KEY):
+    for key in KEY, np.array(KEY), jax.random.key(KEY), jax.random.PRNGKey(KEY):
         assert_array_equal(bootstrap(X, y, key=key, draws=1000).draws, draws[:1000])
     assert not np.isin(bootstrap(X, y, key=KEY + 2**32, draws=1000).draws, draws).any()
     monkeypatch.setattr(running, "_CHUNKS", [(16, 1 << 20)])
@@ -273,7 +287,7 @@ class Terminal(io.StringIO):
     [(Terminal, True, True), (Terminal, False, False), (io.StringIO, True, False)],
 )
 def test_slow_work_shows_a_bar_on_a_terminal(rng, monkeypatch, stream, wanted, shown):
-    monkeypatch.setattr(running, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     monkeypatch.setattr(sys, "stderr", stream())
     bootstrap(*regressions(rng, ()), key=KEY, progress=wanted)
     assert ("Bootstrap" in sys.stderr.getvalue()) == shown

@@ -79,6 +79,13 @@ def test_leaving_one_out_of_many_rows_and_columns_of_any_size(rng):
         assert_close(mse, np.square((y - q @ (y @ q)) / (1 - np.square(q).sum(1))).mean())
 
 
+def test_a_tiny_penalty_does_not_fit_the_rounding_of_collinear_columns(rng):
+    X, y = regressions(rng, ())
+    X[:, 2] = X[:, 0] = 1e6 * X[:, 0]
+    mse = cross_validate(X, y, folds="loo", ridge=[0, 1e-20, 1]).mse
+    assert_close(mse[1], by_sklearn(X[:, :2] * [1e-6, 1], y, LeaveOneOut(), [0])[0])
+
+
 def test_long_folds_span_several_tiles(rng):
     X, y = regressions(rng, (), n=5000, k=40)
     labels = rng.choice(3, 5000, p=[0.7, 0.29, 0.01])

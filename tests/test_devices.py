@@ -36,11 +36,12 @@ def every_function(X, y, weights, wide, many):
     )
 
 
-def resampling(X, y):
+def without_gradient(X, y):
     codes = Cluster(jnp.arange(len(y)) % 5, num_clusters=5)
     return (
         jaxols.bootstrap(X, y, key=0, interval="bca", method="cholesky").conf_int(),
         jaxols.wild_cluster_test(X, y, codes, term=1, key=0, wild_weights="webb"),
+        jaxols.accumulate(X, y).update(X, y).fit().coef,
         jaxols.permutation_test(X, y, term=1, key=0, blocks=codes),
         [jaxols.cross_validate(X, y, folds=folds, ridge=[0, 1]).mse for folds in (5, "loo")],
     )
@@ -48,7 +49,7 @@ def resampling(X, y):
 
 def with_gradient(X, y, *others):
     results, backward = jax.vjp(every_function, X, y, *others)
-    return results, backward(results), resampling(X[0], y[0])
+    return results, backward(results), without_gradient(X[0], y[0])
 
 
 def lowered(traced, platform):

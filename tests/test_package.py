@@ -27,7 +27,7 @@ assert jax.numpy.ones(1).dtype == np.float32
 assert {name: jax.config.values[name] for name in before[0]} == before[0]
 assert np.geterr() == before[2]
 assert os.environ.get("XLA_FLAGS") == before[1].get("XLA_FLAGS")
-assert not {"pandas", "polars", "pyarrow"} & set(sys.modules)
+assert not {"dask", "pandas", "polars", "pyarrow"} & set(sys.modules)
 """
 
 

@@ -118,6 +118,33 @@ def test_random_permutations_are_uniform_and_shared_by_the_outcomes(rng):
     assert permutation_test(X, Y[:, 0], term=1, key=3, draws=199).pvalue == test.pvalue[0]
 
 
+def test_a_hypothesis_that_fits_exactly_is_not_rejected(rng):
+    X, _ = regressions(rng, ())
+    assert np.isnan(wild_cluster_test(X, 1 + X @ [0, 3, 1], CODES, term=1, key=0).pvalue)
+    assert np.isnan(permutation_test(X, 1 + X @ [0, 3, 1], term=1, key=0).pvalue)
+
+
+def test_ties_survive_an_offset_in_x():
+    x, y = np.arange(1, 7) / 10, np.array([1, 3, 2, 2, 5, 4])
+    ts = permuted_ts(x[:, None], y[:, None], [*itertools.permutations(range(6))])
+    assert permutation_test(x + 1e6, y, term=1, key=0).pvalue == reaching(ts, ts[0]) / 720
+
+
+def test_outcomes_that_lack_different_rows_still_share_each_permutation(rng):
+    X, Y = regressions(rng, (), n=6, k=1, outcomes=2)
+    Y[0, 0] = Y[2, 1] = Y[3, 1] = np.nan
+    test, ts = permutation_test(X, Y, term=1, key=0, missing="drop"), []
+    for y in Y.T:
+        used, orders = ~np.isnan(y), np.array([*itertools.permutations(range(6))])
+        walked = orders
+        for _ in range(2):
+            walked = np.where(used[walked], walked, np.take_along_axis(orders, walked, 1))
+        ts.append(permuted_ts(X[used], y[used, None], (used.cumsum() - 1)[walked[:, used]]))
+    ts = np.concatenate(ts, 1)
+    assert_array_equal(test.pvalue, reaching(ts, ts[0]) / 720)
+    assert_array_equal(test.pvalue_fwer, reaching(ts.max(1, keepdims=True), ts[0]) / 720)
+
+
 def test_the_tests_hold_their_size(rng):
     ids = np.repeat(np.arange(12), np.arange(12) % 5 + 3)
     x = rng.normal(size=(2000, 12, 2))[:, ids] + rng.normal(size=(2000, len(ids), 2))

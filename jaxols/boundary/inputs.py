@@ -21,10 +21,14 @@ class Input(NamedTuple):
     """The mask of a NumPy masked array: True where a value is not to be used."""
 
 
-def accept(arguments: Mapping[str, Any]) -> dict[str, Input]:
+def accept(arguments: Mapping[str, Any], dask: bool = False) -> dict[str, Input]:
     """Check and convert the arguments, by name. Nothing is copied that JAX can read as it is."""
     accepted = {}
     for name, value in arguments.items():
+        if not dask:
+            refuse_dask(name, value)
+        elif is_dask(value):
+            _check_blocks(name, value)
         if is_pandas(value):
             value = _from_pandas(name, value)
         elif is_polars(value):
@@ -68,7 +72,7 @@ def _as_input(name: str, value: Any) -> Input:
     if isinstance(value, np.ma.MaskedArray):
         hidden = np.ma.getmaskarray(value) if np.ma.is_masked(value) else None
         value = value.data
-    if not isinstance(value, jax.Array):
+    if not (isinstance(value, jax.Array) or is_dask(value)):
         value = _as_numpy(name, value)
     dtype = value.dtype
     if dtype.kind not in "fiub" and not (dtype.kind == "V" and jnp.issubdtype(dtype, jnp.floating)):
@@ -101,6 +105,28 @@ def _as_numpy(name: str, value: Any) -> Values:
     if array.dtype == np.longdouble:
         return array.astype(np.float64, copy=False)
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def is_dask(value: Any) -> bool:
+    return hasattr(type(value), "__dask_graph__")
+
+
+def refuse_dask(name: str, value: Any) -> None:
+    """NumPy would collect it into memory without a word."""
+    if is_dask(value):
+        raise TypeError(
+            f"{name} is a Dask collection, which only ols, lstsq and lm take. If it fits in "
+            f"memory, pass {name}.compute()."
+        )
+
+
+def _check_blocks(name: str, value: Any) -> None:
+    if not hasattr(value, "chunks"):
+        raise TypeError(
+            f"{name} must be a Dask array; use lm, or {name}.to_dask_array(lengths=True)"
+        )
+    if np.isnan(value.shape).any():
+        raise ValueError(f"{name} has blocks of unknown sizes; call {name}.compute_chunk_sizes()")
 
 
 def is_pandas(value: Any) -> bool:

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.boundary.inputs import Values, accept, is_pandas, is_polars
+from jaxols.boundary.inputs import Values, accept, is_pandas, is_polars, refuse_dask
 from jaxols.boundary.programs import compiled
 from jaxols.boundary.transfer import any_jax, any_traced
 
@@ -17,7 +17,7 @@ def encode(name: str, labels: Any) -> Values:
     """Equal labels get equal codes, each less than the length of the last axis."""
     values: Values
     missing: Values
-    if isinstance(labels, jax.Array):
+    if isinstance(labels, jax.Array) and (any_traced([labels]) or len(labels.devices()) == 1):
         values, missing = labels, labels != labels
     else:
         values, missing = _comparable(name, labels)
@@ -120,6 +120,7 @@ def _rank_on_device(missing: Values, *keys: Values) -> Values:
 
 def _comparable(name: str, labels: Any, ordered: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Values that NumPy can sort, if need be `ordered` as the labels are, and the missing ones."""
+    refuse_dask(name, labels)
     if (is_pandas(labels) or is_polars(labels)) and len(labels.shape) != 1:
         raise ValueError(f"{name} must be one column; got a table of shape {labels.shape}")
     if hasattr(labels, "factorize"):

@@ -12,6 +12,8 @@ from typing import Any
 
 import jax
 
+from jaxols.boundary.meshes import on_their_mesh
+
 MOST_REGIONS = 30_000
 
 # JAX frees a program with the function that it was compiled from. The least recent is first.
@@ -33,7 +35,9 @@ def compiled[**P, T](
             with _lock:
                 if key not in _kept:
                     _make_room(regions)
-                    _kept[key] = jax.jit(partial(function, *fixed), **options), regions
+                    traced = partial(on_their_mesh, function, fixed)
+                    traced.__name__ = function.__name__  # type: ignore[attr-defined]
+                    _kept[key] = jax.jit(traced, **options), regions
                 _kept.move_to_end(key)
                 program, _ = _kept[key]
             return program(*arrays)

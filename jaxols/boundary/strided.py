@@ -17,6 +17,7 @@ Shape = tuple[int, ...]
 _ALIGNMENT = 64
 # Below this size a copy is cheaper than setting up a view.
 _COPY_BYTES = 1 << 18
+_CHEAPER_THAN_COMPILING = 1 << 25
 
 
 class Buffer(NamedTuple):
@@ -66,13 +67,16 @@ def borrow(array: np.ndarray) -> tuple[Buffer, Shape | None]:
     lowest = array.ctypes.data + size * sum(r for r in reach if r < 0)
     span = size * (sum(map(abs, reach)) + 1)
     start = lowest - lowest % _ALIGNMENT
-    # Each length compiles a program, so it depends on the address only at the end of a page.
-    length = span + _ALIGNMENT
-    if (start + length - 1) // mmap.PAGESIZE > (lowest + span - 1) // mmap.PAGESIZE:
-        length = lowest + span - start
     first = as_strided(array, (2,), (start - array.ctypes.data,))[1:]
     offset = np.int64((array.ctypes.data - start) // size)
-    return Buffer(as_strided(first, (length // size,), (size,)), offset), strides
+    # Each length compiles a program, so it depends on the address only at the end of a page.
+    length = span + _ALIGNMENT
+    if (start + length - 1) // mmap.PAGESIZE == (lowest + span - 1) // mmap.PAGESIZE:
+        return Buffer(as_strided(first, (length // size,), (size,)), offset), strides
+    data = as_strided(first, ((lowest + span - start) // size,), (size,))
+    if span <= _CHEAPER_THAN_COMPILING:
+        data = np.pad(data, (0, length // size - len(data)))
+    return Buffer(data, offset), strides
 
 
 def aligned_empty(wanted: list[tuple[Shape, np.dtype]]) -> list[np.ndarray]:

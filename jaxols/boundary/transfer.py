@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxols.boundary.inputs import Values
+from jaxols.boundary.meshes import gathered
 from jaxols.boundary.strided import Buffer
 
 
@@ -68,14 +69,18 @@ def on_device(values: Values) -> jax.Array:
     """A JAX array now. An eager backward pass would send NumPy's against the transfer guard."""
     if any_traced([values]):
         return jnp.asarray(values)
-    with eager_scope():
+    # The mesh of a trace has no devices to put it on.
+    with eager_scope(), jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ())):
         return jnp.asarray(values)
 
 
 def as_jax(values: Values) -> Buffer:
-    """A buffer in JAX's current mode. NumPy data that must narrow keeps the rest in `low`."""
+    """A buffer in JAX's current mode. NumPy data that must narrow keeps the rest in `low`.
+
+    A sharded array that has come this far is one that every device needs whole.
+    """
     if isinstance(values, jax.Array):
-        return Buffer(values)
+        return Buffer(gathered(values))
     narrow = jax.dtypes.canonicalize_dtype(values.dtype)
     if narrow == values.dtype:
         # A copy, because the caller may change its array while JAX is still at work.

@@ -7,18 +7,30 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
+from jaxols.boundary.meshes import on_each_device
 from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer, View
-from jaxols.boundary.transfer import any_traced, eager_scope, on_device, on_one_cpu, placed_like
-from jaxols.core.derivatives.extra import extra_tangent
+from jaxols.boundary.transfer import (
+    any_traced,
+    eager_scope,
+    on_device,
+    on_one_cpu,
+    placed_like,
+    standard_promotion,
+)
+from jaxols.core import merging
+from jaxols.core.derivatives.extra import extra_tangent, on_whole_arrays
 from jaxols.core.derivatives.rule import tangent
 from jaxols.core.eager import solve_on_cpu
 from jaxols.core.ladder import climb_all, first_pass
+from jaxols.core.loops import forms_for
 from jaxols.core.plan import PLANS, Plan
 from jaxols.core.problem import Operands, Spec, posed
+from jaxols.core.rows import read_ridge
 from jaxols.core.second_pass import second_pass
 from jaxols.core.solution import Solution, with_extra
 
@@ -31,6 +43,11 @@ def solve(spec: Spec, buffers: Operands[Buffer]) -> Solution:
 def solve_with(spec: Spec, plan: Plan, buffers: Operands[Buffer]) -> Solution:
     """The whole ladder as one traced computation."""
     with posed(spec, buffers, plan) as problem:
+        if spec.across:
+            own = merging.digest(problem)[0]
+            whole = problem.in_one_block()
+            ridge = read_ridge(whole, jnp.arange(whole.items))
+            return merging.solve(problem, merging.merge_across(plan, own, spec.across), ridge)
         solution = climb_all(problem, first_pass(problem))
         return with_extra(solution, second_pass(problem, solution)) if spec.then else solution
 
@@ -49,10 +66,14 @@ def _solve(spec: Spec, buffers: Operands[Buffer]) -> Solution:
 
 @compiled(static=1, regions=900)
 def _for_any_device(spec: Spec, buffers: Operands[Buffer]) -> Solution:
-    return on_any_device(partial(solve_with, spec), buffers)
+    if not (spec.across and spec.then):
+        return on_any_device(partial(solve_with, spec), buffers)
+    solution = _for_any_device(spec.first, buffers._replace(codes=None))
+    with standard_promotion(), forms_for(cpu=False):
+        return with_extra(solution, on_whole_arrays(spec, buffers, solution))
 
 
-def on_any_device[T](function: Callable[[Plan, T], Solution], arguments: T) -> Solution:
+def on_any_device[T, R](function: Callable[[Plan, T], R], arguments: T) -> R:
     """`function` with the plan of whichever device the program is compiled for."""
     plans = {"cpu": PLANS["cpu"], "tpu": PLANS["tpu"], "default": PLANS["gpu"]}
     return lax.platform_dependent(
@@ -60,6 +81,7 @@ def on_any_device[T](function: Callable[[Plan, T], Solution], arguments: T) -> S
     )
 
 
+@on_each_device
 def _add_batch_axis(
     spec: Spec, size: int, mapped: list[Any], buffers: Operands[Buffer]
 ) -> tuple[Solution, Solution]:

@@ -3,11 +3,14 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+
+from jaxols.boundary.meshes import empty, explicit_sharding, is_on_a_mesh
 
 # LLVM vectorises a reduction across its outputs only after unrolling it, which it does up to here.
 CHAIN = 16
@@ -43,7 +46,8 @@ def take(array: Array, index: Array | np.ndarray) -> Array:
     """`array[index]` for an index known to be in range."""
     if array.size == 0:
         return jnp.zeros(index.shape + array.shape[1:], array.dtype)
-    return array.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    safe: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+    return array.at[index].get(**safe, out_sharding=explicit_sharding(index))
 
 
 def pick(array: Array, index: Array, axis: int) -> Array:
@@ -80,10 +84,10 @@ def in_chunks[T](function: Callable[[Array], T], total: int, most: int) -> T:
             traced_once(start + first),
         )
 
-    empty = jax.tree.map(
-        lambda part: jnp.empty((total, *part.shape[1:]), part.dtype), traced_once.eval_shape(first)
+    results = jax.tree.map(
+        lambda part: empty((total, *part.shape[1:]), part.dtype), traced_once.eval_shape(first)
     )
-    return lax.fori_loop(0, ceil_div(total, width), step, empty)
+    return lax.fori_loop(0, ceil_div(total, width), step, results)
 
 
 def revisit[T](function: Callable[[Array, T], T], state: T, pending: Array, width: int) -> T:
@@ -190,7 +194,8 @@ def total(terms: Array, axis: int) -> Array:
     """
     axis %= terms.ndim
     before, length, after = terms.shape[:axis], terms.shape[axis], terms.shape[axis + 1 :]
-    if length < 2 or not FOR_CPU.get():
+    # The tree would cut across the shards of an array on a mesh.
+    if length < 2 or not FOR_CPU.get() or is_on_a_mesh(terms):
         return terms.sum(axis)
     contiguous = all(n == 1 for n in after)
     if length > 2 * CHAIN or (contiguous and length >= 4 * LANES):

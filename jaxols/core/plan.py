@@ -4,10 +4,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from jaxols.core.lanes import MOST_COLUMNS
+from jaxols.core.loops import LANES
 
 Kernel = Literal["fused", "lanes", "matmul"]
 
 _MB = 1 << 20
+# A matrix of this many values fills the vectors by itself, and alone it stays in the first cache.
+_VECTORISES_ALONE = 3000
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,16 @@ class Plan:
     """The size of the small matrices of the regressions that are solved together."""
     threads: int = 2
     """The fewest tiles in a step, so that no thread waits for another."""
+
+    def chunk(self, items: int, values_per_item: int, itemsize: int) -> int:
+        """How many of the items to work on together."""
+        most = self.chunk_bytes // (max(values_per_item, 1) * itemsize)
+        if most >= 64 * items:
+            return items
+        if self.threads == 1 and values_per_item > _VECTORISES_ALONE:
+            return 1
+        # Items are the contiguous axis of the small matrices. A few of them vectorise worst.
+        return most // LANES * LANES if min(most, items) >= LANES else 1
 
     def kernel(self, items: int, rows: int, columns: int, outcomes: int, selective: bool) -> Kernel:
         """The fastest way to the cross-products of `columns` columns, the outcomes among them."""

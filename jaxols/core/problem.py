@@ -15,11 +15,8 @@ from jax import Array, lax
 from jaxols.boundary.options import Options
 from jaxols.boundary.strided import Buffer, Shape, View, address
 from jaxols.boundary.transfer import standard_promotion
-from jaxols.core.loops import LANES, ceil_div, even_width, forms_for
+from jaxols.core.loops import ceil_div, even_width, forms_for
 from jaxols.core.plan import Plan
-
-# A matrix of this many values fills the vectors by itself, and alone it stays in the first cache.
-_VECTORISES_ALONE = 3000
 
 
 class Operands[T](NamedTuple):
@@ -71,6 +68,8 @@ class Spec:
     """The float type of the results."""
     count_dtype: np.dtype
     then: SecondPass | None = None
+    across: tuple[str, ...] = ()
+    """The axes of a mesh along which other devices have the rest of the rows."""
 
     def __hash__(self) -> int:
         return self._hash
@@ -78,7 +77,9 @@ class Spec:
     @cached_property
     def _hash(self) -> int:
         # Every call looks its program up by the spec.
-        return hash((self.views, self.options, self.dtype, self.count_dtype, self.then))
+        return hash(
+            (self.views, self.options, self.dtype, self.count_dtype, self.then, self.across)
+        )
 
     @property
     def n(self) -> int:
@@ -144,9 +145,31 @@ class Spec:
         shared = (axis for axis, length in enumerate(self.outcome_shape) if length > 1)
         return condition.any(tuple(shared), keepdims=True)
 
+    def summed[T](self, sums: T) -> T:
+        """Over all rows, from those over this device's."""
+        return lax.psum(sums, self.across) if self.across else sums
+
     def _broadcast(self, views: Operands[View]) -> Shape:
         ndim = len(self.views.ridge.shape)
         return np.broadcast_shapes(*(view.shape[:ndim] for view in views if view is not None))
+
+
+class Unfinished(NamedTuple):
+    """A `SecondPass` that stops at its sums, so that those of other rows can be added."""
+
+    whole: Any
+
+    def cost(self, spec: Spec) -> tuple[int, int]:
+        return self.whole.cost(spec)
+
+    def add_up(self, spec: Spec, rows: Any) -> Any:
+        return self.whole.add_up(spec, rows)
+
+    def finish(self, spec: Spec, sums: Any, solution: Any) -> Any:
+        return sums
+
+    def at_most(self, codes: int) -> "Unfinished":
+        return self
 
 
 class Problem:
@@ -169,6 +192,13 @@ class Problem:
         spec = replace(self.spec, options=self.options._replace(**changes))
         return Problem(spec, self.buffers, self.plan)
 
+    def in_one_block(self) -> "Problem":
+        """With each design as one item, whatever the device."""
+        whole = Problem(self.spec, self.buffers, self.plan)
+        whole.block, whole.blocks, whole.items = self.outcomes, 1, self.items // self.blocks
+        whole.data_eps = self.data_eps
+        return whole
+
     @property
     def selective(self) -> bool:
         """Whether rows can be weighted or left out."""
@@ -179,8 +209,8 @@ class Problem:
         """The relative error that the accuracy promise always allows."""
         return 1e-12 if self.spec.dtype == np.float64 else 1e-5
 
-    @property
-    def data_eps(self) -> float:
+    @cached_property
+    def data_eps(self) -> Any:
         """The relative rounding error that the values of `X` arrive with."""
         X = self.buffers.X
         if X.low is not None:
@@ -191,13 +221,7 @@ class Problem:
 
     def chunk(self, values_per_item: int) -> int:
         """How many items to solve together, if each needs that many working values."""
-        most = self.plan.chunk_bytes // (max(values_per_item, 1) * self.dtype.itemsize)
-        if most >= 64 * self.items:
-            return self.items
-        if self.plan.threads == 1 and values_per_item > _VECTORISES_ALONE:
-            return 1
-        # Items are the contiguous axis of the small matrices. A few of them vectorise worst.
-        return most // LANES * LANES if min(most, self.items) >= LANES else 1
+        return self.plan.chunk(self.items, values_per_item, self.dtype.itemsize)
 
     def each_matrix[T](self, function: Callable[..., T], *arrays: Array) -> T:
         """`vmap(function)(*arrays)`, for a function that calls `lax.linalg`.

@@ -11,7 +11,7 @@ from jaxols.boundary.transfer import on_device
 from jaxols.core.floats import Pair, leading_bits, two_sum
 from jaxols.core.loops import materialise, sums, take
 from jaxols.core.problem import Spec
-from jaxols.core.status import DESIGN_WORK, FAILED, Note, Status, bit, has
+from jaxols.core.status import DESIGN_WORK, FAILED, TODO, Note, Status, bit, has
 from jaxols.core.survey import Survey
 
 _SLACK_OF_ONE = 2048
@@ -64,6 +64,10 @@ class Outcome(NamedTuple):
 class Solution(NamedTuple):
     design: Design
     outcome: Outcome
+
+    def finished(self) -> "Solution":
+        """With no work left flagged."""
+        return Solution(self.design, self.outcome._replace(flags=self.outcome.flags & ~TODO))
 
 
 def as_slack(norm: Array) -> Array:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from jaxols.boundary.progress import with_bar
 from jaxols.boundary.strided import Buffer, Shape, View, aligned_empty
 from jaxols.boundary.transfer import any_traced, host, numpy_scope, on_one_cpu
 from jaxols.core.loops import ceil_div
@@ -26,6 +27,8 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 _LEAST_VALUES = 1 << 18
 # Results up to this size stay in cache, and come from memory that the allocator has at hand.
 _MOST_RESULTS = 1 << 19
+SLOW_VALUES = 1 << 27
+"""From here on an input may come from a disk, so it is read in parts that can be counted."""
 
 
 class Shares(NamedTuple):
@@ -69,7 +72,10 @@ def share_out(spec: Spec) -> Shares | None:
         return None
     results = designs * spec.p * min(spec.n, spec.p) // 2 + outcomes * (2 * spec.p + 4)
     results += outcomes * spec.p**2 if spec.then else 0
-    return Shares.of(axis, length, workers * ceil_div(results, workers * _MOST_RESULTS))
+    rounds = ceil_div(results, workers * _MOST_RESULTS)
+    if spec.design_shape[axis] > 1:
+        rounds = max(rounds, spec.values // SLOW_VALUES * 2)
+    return Shares.of(axis, length, workers * rounds)
 
 
 def cache_sized(shape: Shape, values: int, arrays: list[object]) -> Shares | None:
@@ -97,10 +103,10 @@ def solve_shares[T](
         )
         return solve(part, moved, *shares.of_tree(batched, start))
 
-    return run_shares(solve_share, shares)
+    return run_shares(solve_share, shares, watched=spec.values >= SLOW_VALUES)
 
 
-def run_shares[T](function: Callable[[int], T], shares: Shares) -> T:
+def run_shares[T](function: Callable[[int], T], shares: Shares, watched: bool = False) -> T:
     """`function` of each start, on threads, with the results joined in NumPy arrays."""
     results = Results(shares.joined_shape)
 
@@ -108,7 +114,8 @@ def run_shares[T](function: Callable[[int], T], shares: Shares) -> T:
         for whole, leaf in results.beside(function(start)):
             whole[shares.within(whole, start)] = leaf
 
-    in_threads(run, shares.starts)
+    done = map_in_threads(run, shares.starts)
+    deque(with_bar(done, "Parts", len(shares.starts), lambda _: 1) if watched else done, maxlen=0)
     return results.tree
 
 

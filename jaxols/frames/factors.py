@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import ChainMap, defaultdict
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -39,12 +40,56 @@ class _Module(NamedTuple):
     name: str
 
 
+class Spread(NamedTuple):
+    """What `center` and its kin need of some values, and how they were called."""
+
+    count: int  # type: ignore[assignment]
+    mean: Any
+    variance: Any
+    transform: Callable[..., Any]
+
+    def merge(self, other: "Spread") -> "Spread":
+        if not (self.count and other.count):
+            return self if self.count else other
+        share, gap = other.count / (self.count + other.count), other.mean - self.mean
+        variance = (1 - share) * (self.variance + share * gap**2) + share * other.variance
+        return Spread(self.count + other.count, self.mean + share * gap, variance, self.transform)
+
+    def learnt(self) -> dict[str, Any]:
+        """The state that all the values would give, from two that have their mean and variance."""
+        two, trial = (
+            self.mean + np.multiply.outer([-1, 1], np.sqrt(self.variance)),
+            dict[str, Any](),
+        )
+        with np.errstate(all="ignore"):
+            self.transform(two, _state=trial)
+            state = {"ddof": 2 * trial["ddof"] / self.count}
+            self.transform(two, _state=state)
+        return state
+
+
+class _Unlearnt(dict[str, Any]):
+    """The state of a transform that is only to note its input."""
+
+    spread: Spread | None = None
+
+
+class Watching(dict[str, Any]):
+    """The states of the calls in an expression, of which the new ones are `_Unlearnt`."""
+
+    def __setitem__(self, call: str, state: Any) -> None:
+        super().__setitem__(call, _Unlearnt(state))
+
+    def unlearnt(self) -> list[tuple[str, _Unlearnt]]:
+        return [(call, state) for call, state in self.items() if isinstance(state, _Unlearnt)]
+
+
 class Evaluator:
     """Keeps what transforms have learnt, and the caller's variables that the formula used."""
 
     def __init__(self, aliases: Aliases, variables: Mapping[str, Any]) -> None:
         self.aliases, self.variables, self.used = aliases, variables, dict[str, Any]()
-        self.state = defaultdict[str, Any](dict)
+        self.state: dict[str, Any] = defaultdict[str, Any](dict)
 
     def forget_the_caller(self) -> None:
         self.variables = self.used
@@ -135,12 +180,21 @@ def _skipping_nan(transform: Callable[..., Any]) -> Callable[..., Any]:
         values = np.asarray(data, np.float64)
         if not _state:
             finite = np.isfinite(values).all(tuple(range(1, values.ndim)))
+            if isinstance(_state, _Unlearnt):
+                seen = values[finite] if finite.any() else np.zeros(1)
+                call = partial(_called, transform, arguments, options)
+                _state.spread = Spread(int(finite.sum()), seen.mean(0), seen.var(0), call)
+                return values * np.nan
             if not finite.any():
                 return values
             transform(values[finite], *arguments, _state=_state, **options)
         return transform(values, *arguments, _state=_state, **options)
 
     return wrapped
+
+
+def _called(transform: Any, arguments: Any, options: Any, values: Any, _state: Any) -> Any:
+    return transform(values, *arguments, _state=_state, **options)
 
 
 def _categorical(data: Any, *contrasts: Any, levels: Any = None, **options: Any) -> Any:

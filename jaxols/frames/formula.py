@@ -34,7 +34,7 @@ class Formula:
     def __init__(self, text: str, others: Sequence[Any], variables: Mapping[str, Any]) -> None:
         """`.` stands for the `others`."""
         self._left, right, aliases = parse(text, others)
-        self.text, self._evaluator, self._shown = (
+        self.text, self.evaluator, self._shown = (
             text,
             Evaluator(aliases, variables),
             aliases.restore,
@@ -45,14 +45,13 @@ class Formula:
         self.columns: list[str] = []
         self._levels: dict[str, pd.Index] = {}
 
+    @property
+    def factors(self) -> list[Factor]:
+        return factors_of(self._left + self._terms)
+
     def learn(self, table: Table, lag: Lag, incomplete: np.ndarray | None) -> Matrices:
-        values, lacking = self._evaluate(self._terms, table, lag)
-        outcomes = [self._outcome(term, table, lag) for term in self._left]
-        self._evaluator.forget_the_caller()
-        absent: Any = [_missing(y) for y in outcomes]
-        absent = [] if any(part is None for part in absent) else [np.logical_and.reduce(absent)]
-        with ThreadPoolExecutor(CORES) as pool:
-            incomplete = _any_of(incomplete, lacking, *absent, *pool.map(_missing, values.values()))
+        values, outcomes, incomplete = self._read(table, lag, incomplete)
+        self.evaluator.forget_the_caller()
         # As in R, a level counts only if a row that is used has it.
         for name, value in values.items():
             if _is_categorical(value):
@@ -64,6 +63,22 @@ class Formula:
         if "Intercept" in columns and self.intercept:
             raise ValueError("A column named 'Intercept' clashes with the intercept; rename it")
         return Matrices(Columns(list(columns.values()), table.rows), outcomes, incomplete)
+
+    def reapply(self, table: Table, lag: Lag, incomplete: np.ndarray | None) -> Matrices:
+        """As `learn`, for more rows of the table whose witnesses it has learnt from."""
+        values, outcomes, incomplete = self._read(table, lag, incomplete)
+        columns, _ = self._encode(values, table.rows)
+        return Matrices(Columns(list(columns.values()), table.rows), outcomes, incomplete)
+
+    def witnesses(self, table: Table, incomplete: np.ndarray | None) -> tuple[np.ndarray, bool]:
+        """A few used rows that show every level, and whether there are levels at all."""
+        values, _, incomplete = self._read(table, pd.Series.shift, incomplete)
+        used = np.arange(table.rows) if incomplete is None else np.flatnonzero(~incomplete)
+        labels = [
+            pd.Series(v.__wrapped__).iloc[used] for v in values.values() if _is_categorical(v)
+        ]
+        firsts = [used[~each.duplicated().to_numpy()][: MOST_COLUMNS + 1] for each in labels]
+        return np.unique(np.concatenate([used[:2], *firsts])), bool(labels)
 
     def apply(self, table: Table, lag: Lag) -> Matrices:
         """Without the outcomes. A level that the fit did not see makes its row incomplete."""
@@ -77,12 +92,25 @@ class Formula:
         return Matrices(Columns(list(columns.values()), table.rows), [], _any_of(unknown, lacking))
 
     def refuse_looking_ahead(self, table: Table, time: np.ndarray) -> None:
-        leaks.refuse_looking_ahead(
-            self._evaluator, factors_of(self._left + self._terms), table, time
-        )
+        leaks.refuse_looking_ahead(self.evaluator, self.factors, table, time)
+
+    def refuse_mixing_rows(self, table: Table) -> None:
+        leaks.refuse_mixing_rows(self.evaluator, self.factors, table)
 
     def refuse_learning_anew(self, table: Table) -> None:
-        leaks.refuse_learning_anew(self._evaluator, factors_of(self._terms), table)
+        leaks.refuse_learning_anew(self.evaluator, factors_of(self._terms), table)
+
+    def _read(
+        self, table: Table, lag: Lag, incomplete: np.ndarray | None
+    ) -> tuple[dict[str, Any], list[np.ndarray], np.ndarray | None]:
+        """The values of each factor, the outcomes, and the rows that none of those can use."""
+        values, lacking = self._evaluate(self._terms, table, lag)
+        outcomes = [self._outcome(term, table, lag) for term in self._left]
+        absent: Any = [_missing(y) for y in outcomes]
+        absent = [] if any(part is None for part in absent) else [np.logical_and.reduce(absent)]
+        with ThreadPoolExecutor(CORES) as pool:
+            missing = pool.map(_missing, values.values())
+            return values, outcomes, _any_of(incomplete, lacking, *absent, *missing)
 
     def _outcome(self, term: Term, table: Table, lag: Lag) -> np.ndarray:
         values, lacking = self._evaluate([term], table, lag)
@@ -96,7 +124,7 @@ class Formula:
         self, terms: list[Term], table: Table, lag: Lag
     ) -> tuple[dict[str, Any], np.ndarray | None]:
         """The values of each factor, and the rows in which one lacks an input."""
-        found = {f.expr: self._evaluator.evaluate(f, table, lag) for f in factors_of(terms)}
+        found = {f.expr: self.evaluator.evaluate(f, table, lag) for f in factors_of(terms)}
         for expression, (value, _) in found.items():
             name = self._shown(expression)
             plain = value.__wrapped__

@@ -38,6 +38,18 @@ def refuse_learning_anew(evaluator: Evaluator, factors: list[Factor], table: Tab
             )
 
 
+def refuse_mixing_rows(evaluator: Evaluator, factors: list[Factor], table: Table) -> None:
+    """Of a table in partitions, each row's value must be the same whichever others it is with."""
+    rows = np.arange(table.rows)
+    for factor in _expressions(factors):
+        parts = [rows[:1], rows[-1:], rows[len(rows) // 2 :]]
+        if not _same_in_parts(evaluator, factor, table, parts, may_be_unknown=False):
+            raise ValueError(
+                f"{evaluator.aliases.restore(factor.expr)} depends on the other rows, which on "
+                "Dask lie in other partitions. Use center() or scale(), or make it a column."
+            )
+
+
 def _expressions(factors: list[Factor]) -> list[Factor]:
     return [factor for factor in factors if factor.eval_method is Factor.EvalMethod.PYTHON]
 

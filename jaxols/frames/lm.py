@@ -6,6 +6,7 @@ from collections import ChainMap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from jaxols.boundary.inputs import is_dask
 from jaxols.boundary.options import Method
 from jaxols.front.covariances import Covariance
 
@@ -43,7 +44,8 @@ def lm(
     Args:
         formula: Such as `"y ~ x + log(z) + C(g)"`, or `"y1 + y2 ~ x"` for several outcomes.
             Expressions may use the caller's variables and functions.
-        data: A pandas, Polars or PyArrow table. Results come in the same library.
+        data: A pandas, Polars or PyArrow table, and results come in the same library. Or a Dask
+            frame, which is fitted where it lies; results are then pandas'.
         by: The column or columns whose values make the groups. A missing key is a group too.
         window: A regression for each row, on a number of rows up to it, on a duration up to it
             such as `"90d"`, or on all of them (`"expanding"`). Windows stay within their group.
@@ -65,7 +67,9 @@ def lm(
     """
     try:
         from jaxols.frames.model import Model
+        from jaxols.frames.partitioned import fit_partitions
         from jaxols.frames.setup import Request, Setup
+        from jaxols.frames.table import Table
     except ImportError as error:
         raise ImportError(
             f'jaxols.lm needs {error.name}: pip install ".[frames]" in a clone of jaxols'
@@ -75,8 +79,12 @@ def lm(
     request = Request(
         by, window, order_by, min_periods, halflife, weights, counts, ridge, method, cov
     )
-    setup = Setup(formula, data, request, variables)
-    model = Model(setup, *setup.fit())
+    if is_dask(data):
+        model = fit_partitions(formula, data, request, variables)
+    else:
+        parsed = request.formula(formula, Table("data", data).frame.columns, variables)
+        setup = Setup(parsed, data, request)
+        model = Model(setup, *setup.fit())
     if trouble := model.trouble():
         warnings.warn(trouble, FitWarning, stacklevel=2)
     return model

@@ -38,7 +38,7 @@ class Model:
 
     def __init__(self, setup: Setup, fit: Fit, too_early: np.ndarray | None) -> None:
         self._setup, self._fit, self._too_early = setup, fit, too_early
-        self._can_predict = False
+        self._can_predict, self._rows = False, setup.table.rows
 
     @property
     def fit(self) -> Fit:
@@ -57,9 +57,7 @@ class Model:
     @property
     def dropped(self) -> int:
         """How many rows were dropped for a missing value, from one outcome or more."""
-        setup = self._setup
-        absent = np.logical_or.reduce([np.isnan(y) for y in setup.outcomes])
-        return int(np.sum(absent if setup.incomplete is None else absent | setup.incomplete))
+        return self._setup.dropped
 
     def keys(self) -> Any:
         """A row for each group or window. Without `order_by`, a window has its number, `row`."""
@@ -126,17 +124,12 @@ class Model:
                 f"Groups: {setup.keys.count:,}, by {printable(', '.join(setup.keys.names))}"
             )
         if self.dropped:
-            lines.append(
-                f"Rows dropped for a missing value: {self.dropped:,} of {setup.table.rows:,}"
-            )
+            lines.append(f"Rows dropped for a missing value: {self.dropped:,} of {self._rows:,}")
         blocks: list[Block] = [lines]
         for j, outcome in enumerate(self.outcomes):
             many = len(self.outcomes) > 1
-            fit, rows = self.fit[..., j] if many else self.fit, {}
-            if not fit.batch_shape:
-                X, y, options = setup.arguments(setup.rows)
-                rows = {name: options.get(name) for name in ("weights", "counts", "mask")}
-                rows |= {"X": X, "y": y[:, j] if many else y}
+            fit = self.fit[..., j] if many else self.fit
+            rows = {} if fit.batch_shape else self._residual_arguments(j if many else None)
             blocks += [
                 [f"Outcome: {printable(outcome)}"] * many,
                 *fit.summary(**rows, names=names).blocks,
@@ -151,7 +144,7 @@ class Model:
         if setup.keys.names or setup.is_reordered:
             checks = GroupDiagnostics(setup, self.fit)
             return checks if setup.keys.names else checks[0]
-        X, y, options = setup.arguments(setup.rows)
+        X, y, options = self._fitted_rows()
         return diagnose(X, y, names=setup.formula.columns, **options)
 
     def bootstrap(
@@ -205,6 +198,14 @@ class Model:
 
     def __repr__(self) -> str:
         return f"Model({self._setup.formula.text!r}, {self.fit!r})"
+
+    def _fitted_rows(self) -> tuple[Any, np.ndarray, dict[str, Any]]:
+        return self._setup.arguments(self._setup.rows)
+
+    def _residual_arguments(self, outcome: int | None) -> dict[str, Any]:
+        X, y, options = self._fitted_rows()
+        rows = {name: options.get(name) for name in ("weights", "counts", "mask")}
+        return rows | {"X": X, "y": y if outcome is None else y[:, outcome]}
 
     def _keys(self) -> nw.DataFrame | None:
         setup, table, order_by = self._setup, self._setup.table, self._setup.request.order_by

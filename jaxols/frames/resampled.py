@@ -25,6 +25,7 @@ class ModelBootstrap(Bootstrap):
 
     def tidy(self, level: float = 0.95, names: Sequence[object] | None = None) -> Any:
         """A row for each regression and term, as in `Model.tidy()`. `names` replace `terms`."""
+        names = [names] if isinstance(names, str) else names
         terms = self.terms if names is None else list(map(str, names))
         if len(terms) != len(self.terms):
             raise ValueError(f"names must have {len(self.terms)} entries, got {len(terms)}")

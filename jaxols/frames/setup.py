@@ -1,7 +1,7 @@
 """The arrays that a call to `lm` comes down to."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -42,6 +42,15 @@ class Request(NamedTuple):
     def windowed(self) -> bool:
         return self.window is not None or self.halflife is not None
 
+    def formula(self, text: str, names: Iterable[Any], variables: Mapping[str, Any]) -> Formula:
+        """Check the options, and parse the formula for a table that has these columns."""
+        taken = {name for names in self.columns().values() for name in names}
+        if np.ndim(self.ridge):
+            raise TypeError(f"In lm, ridge must be one number; got shape {np.shape(self.ridge)}")
+        if self.min_periods is not None and not self.windowed:
+            raise ValueError("min_periods needs a window")
+        return Formula(text, [name for name in names if name not in taken], variables)
+
     def columns(self) -> dict[str, list[str]]:
         """The names that each option gives."""
         cov = self.cov
@@ -65,36 +74,46 @@ class Request(NamedTuple):
         return named
 
 
-class Setup:
-    def __init__(
-        self, formula: str, data: Any, request: Request, variables: Mapping[str, Any]
-    ) -> None:
-        self.request, self.table, named = request, Table("data", data), request.columns()
-        if np.ndim(request.ridge):
-            raise TypeError(f"In lm, ridge must be one number; got shape {np.shape(request.ridge)}")
-        if request.min_periods is not None and not request.windowed:
-            raise ValueError("min_periods needs a window")
-        table, taken = self.table, {name for names in named.values() for name in names}
-        self.formula = Formula(
-            formula, [n for n in table.frame.columns if n not in taken], variables
-        )
-        self.keys = Keys(table, named["by"])
-        self.order = Order(table, self.keys.codes, request.order_by)
-        self.is_reordered = request.windowed or request.order_by is not None
-        if request.windowed:
-            self.formula.refuse_looking_ahead(table, self.order.time_codes)
+class Rows(NamedTuple):
+    """The columns that the options name."""
 
-        self.by_row = {
+    by_row: dict[str, np.ndarray]
+    clusters: list[np.ndarray]
+    absent: np.ndarray | None
+    """The rows that lack one."""
+
+    @staticmethod
+    def of(table: Table, request: Request, times: np.ndarray | None = None) -> "Rows":
+        named = request.columns()
+        by_row = {
             option: table.numbers(name, option)
             for option in ("weights", "counts")
             for name in named[option]
         }
-        self.clusters = [codes_of(table.labels(name)) for name in named["Cluster"]]
-        absent = [*map(np.isnan, self.by_row.values()), *(ids < 0 for ids in self.clusters)]
-        absent += [self.order.time_codes < 0] if request.order_by else []
-        self.X, self.outcomes, self.incomplete = self.formula.learn(
-            table, self.order.lag, np.logical_or.reduce(absent) if absent else None
-        )
+        clusters = [codes_of(table.labels(name)) for name in named["Cluster"]]
+        absent = [*map(np.isnan, by_row.values()), *(ids < 0 for ids in clusters)]
+        absent += [] if times is None else [times < 0]
+        return Rows(by_row, clusters, np.logical_or.reduce(absent) if absent else None)
+
+
+class Setup:
+    def __init__(self, formula: Formula, data: Any, request: Request, learnt: bool = False) -> None:
+        self.formula, self.request, self.table = formula, request, Table("data", data)
+        table = self.table
+        self.keys = Keys(table, request.columns()["by"])
+        self.order = Order(table, self.keys.codes, request.order_by)
+        self.is_reordered = request.windowed or request.order_by is not None
+        if request.windowed:
+            formula.refuse_looking_ahead(table, self.order.time_codes)
+        times = self.order.time_codes if request.order_by else None
+        self.by_row, self.clusters, absent = Rows.of(table, request, times)
+        read = formula.reapply if learnt else formula.learn
+        self.X, self.outcomes, self.incomplete = read(table, self.order.lag, absent)
+
+    @property
+    def dropped(self) -> int:
+        absent = np.logical_or.reduce([np.isnan(y) for y in self.outcomes])
+        return int(np.sum(absent if self.incomplete is None else absent | self.incomplete))
 
     @property
     def rows(self) -> Any:

@@ -8,6 +8,7 @@ from jaxols.boundary.inputs import Values
 from jaxols.boundary.options import Method, Missing, check_options
 from jaxols.front.call import Call
 from jaxols.front.covariances import Covariance
+from jaxols.front.placement import solve
 from jaxols.statistics.fit import Fit
 
 
@@ -57,7 +58,8 @@ def ols(
         (array([1.8, 2.1]), array([0.6164, 0.2517]))
     """
     options = check_options(intercept, missing, method, statistics=True)
-    return Call(options, X, y, ridge, cov, weights=weights, counts=counts, mask=mask).fit()
+    call = Call(options, X, y, ridge, cov, dask=True, weights=weights, counts=counts, mask=mask)
+    return call.result(*solve(call))
 
 
 def lstsq(
@@ -82,6 +84,6 @@ def lstsq(
         array([1., 2.])
     """
     options = check_options(False, "propagate", method, statistics=False)
-    solution, many = Call(options, X, y, ridge, weights=weights, mask=mask).solve()
+    solution, many = solve(Call(options, X, y, ridge, dask=True, weights=weights, mask=mask))
     coef = solution.outcome.coef.mT if many else solution.outcome.coef
     return coef.copy() if isinstance(coef, np.ndarray) else coef

@@ -1,6 +1,7 @@
 """The arguments of one call, checked, and handed to the core in their own library's way."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -15,12 +16,15 @@ from jaxols.core.engine import solve
 from jaxols.core.problem import Operands, Spec
 from jaxols.core.solution import Solution
 from jaxols.front.covariances import Covariance, Errors, choose_errors
-from jaxols.front.layout import specify
+from jaxols.front.layout import arrangements, specify
 from jaxols.statistics.fit import Fit
 from jaxols.statistics.sandwich import fail_unlabelled
 
 
 class Call:
+    across: tuple[str, ...] = ()
+    """As in `Spec`."""
+
     def __init__(
         self,
         options: Options,
@@ -28,18 +32,49 @@ class Call:
         y: Any,
         ridge: Any,
         cov: Covariance | Errors = "classical",
+        dask: bool = False,
         **by_row: Any,
     ) -> None:
         given = {name: value for name, value in by_row.items() if value is not None}
-        self.options, self.errors = options, choose_errors(cov, counted="counts" in given)
+        self.options, self.errors = options, choose_errors(cov, "counts" in given, dask)
         check_indexes({"X": X, "y": y, **given, **self.errors.labels})
-        self.arrays = _with_masks_applied(accept({"X": X, "y": y, "ridge": ridge, **given}))
+        self.arrays = _with_masks_applied(accept({"X": X, "y": y, "ridge": ridge, **given}, dask))
         if self.errors.codes is not None:
             self.arrays["codes"] = self.errors.codes
         self.in_jax = any_jax(self.arrays.values())
         if self.errors.labelled is not None and options.drop_missing:
             self.specify()  # Shapes get their own errors before they are combined.
             self.arrays["x_mask"] = self.errors.labelled & self.arrays.get("x_mask", True)
+
+    @staticmethod
+    def checked(
+        options: Options, errors: Errors, arrays: dict[str, Any], across: tuple[str, ...] = ()
+    ) -> "Call":
+        """Of arrays that an earlier call has accepted, or parts of them."""
+        call = object.__new__(Call)
+        call.options, call.errors, call.arrays, call.across = options, errors, arrays, across
+        call.in_jax = any_jax(arrays.values())
+        return call
+
+    def replaced(self, arrays: dict[str, Any]) -> "Call":
+        return Call.checked(self.options, self.errors, arrays, self.across)
+
+    def without_errors(self) -> "Call":
+        arrays = {name: array for name, array in self.arrays.items() if name != "codes"}
+        return Call.checked(self.options, Errors("classical"), arrays, self.across)
+
+    def laid_out(self) -> "Call":
+        """With the axes of `arrangements`, so that outcomes are a batch axis like any other."""
+        self.specify()
+        orders = arrangements({name: array.shape for name, array in self.arrays.items()})
+
+        def arrange(array: Any, order: tuple[int | None, ...]) -> Any:
+            own = [axis for axis in order if axis is not None]
+            array = array if own == sorted(own) else array.transpose(own)
+            new = tuple(None if axis is None else slice(None) for axis in order)
+            return array[(*new, ...)] if None in order else array
+
+        return self.replaced({name: arrange(self.arrays[name], o) for name, o in orders.items()})
 
     def fit(self) -> Fit:
         return self.result(*self.solve())
@@ -69,7 +104,8 @@ class Call:
         strides = strides or {}
         described = tuple((n, a.shape, strides.get(n), a.dtype) for n, a in self.arrays.items())
         x64 = jax.enable_x64.value or not self.in_jax
-        return specify(described, self.options, x64, self.errors.sandwich)
+        spec, many = specify(described, self.options, x64, self.errors.sandwich)
+        return replace(spec, across=self.across) if self.across else spec, many
 
 
 def _with_masks_applied(inputs: dict[str, Input]) -> dict[str, Values]:

@@ -1,13 +1,14 @@
 """The values of `cov=`, and what each asks of the core."""
 
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.boundary.inputs import Values
+from jaxols.boundary.inputs import Values, accept, is_dask
 from jaxols.boundary.labels import as_codes, check_concrete, encode, rank
 from jaxols.boundary.options import check_broadcast, check_choice, check_count
 from jaxols.boundary.transfer import (
@@ -88,10 +89,12 @@ _BY_NAME = {"classical": Errors("classical")} | {
 }
 
 
-def choose_errors(cov: Covariance | Errors, counted: bool) -> Errors:
+def choose_errors(cov: Covariance | Errors, counted: bool, dask: bool = False) -> Errors:
     if isinstance(cov, Errors):
         return cov
     if isinstance(cov, Cluster):
+        if dask and (is_dask(cov.ids) or is_dask(cov.ids2)):
+            return _clustered_in_blocks(cov)
         with own_transfers(), standard_promotion():
             return _clustered(cov)
     if isinstance(cov, HAC):
@@ -127,12 +130,43 @@ def _clustered(cov: Cluster) -> Errors:
     else:
         most = int(cov.num_clusters or n)
         sizes = [most, most, most * most][: len(ways)]
+    return errors_of_codes(
+        cov, [min(size, n) for size in sizes], labels, xp.stack(ways, -1), labelled
+    )
+
+
+def _clustered_in_blocks(cov: Cluster) -> Errors:
+    """Only the distinct labels are collected."""
+    import dask.array as da
+
+    if cov.ids2 is not None:
+        raise ValueError("A two-way Cluster cannot be used with Dask")
+    ids: Any = accept({"ids": cov.ids}, dask=True)["ids"].values
+    if cov.num_clusters is None:
+        known = da.unique(ids[ids == ids] if ids.dtype.kind == "f" else ids).compute()
+        size = len(known)
+        code: Any = partial(_positions, known)
+    else:
+        size = int(cov.num_clusters)
+        code = partial(as_codes, "ids", bound=size, bound_name="num_clusters")
+    codes = ids.map_blocks(code, meta=np.empty((0,) * ids.ndim, np.int32))
+    return errors_of_codes(cov, [size], {}, codes[..., None], codes >= 0)
+
+
+def _positions(known: np.ndarray, ids: np.ndarray) -> np.ndarray:
+    return np.where(ids == ids, known.searchsorted(ids), -1).astype(np.int32)
+
+
+def errors_of_codes(
+    cov: Cluster, sizes: list[int], labels: dict[str, Any], codes: Any, labelled: Any
+) -> Errors:
     kind = middles.Jackknife if cov.kind == "jackknife" else middles.Clustered
-    name = "two-way " * (len(ways) > 1) + (
+    name = "two-way " * (len(sizes) > 1) + (
         "clustered" if cov.kind == "HC1" else "cluster-jackknife"
     )
-    sandwich = Sandwich(kind(tuple(max(min(size, n), 1) for size in sizes)))
-    return Errors(name, sandwich, labels, xp.stack(ways, -1), labelled)
+    return Errors(
+        name, Sandwich(kind(tuple(max(size, 1) for size in sizes))), labels, codes, labelled
+    )
 
 
 def _codes(name: str, ids: Any, bound: int | None) -> Values:

@@ -7,10 +7,13 @@ from jaxols.boundary.labels import as_codes, check_concrete, encode_in_order
 from jaxols.boundary.options import Method, Missing, check_count, check_options
 from jaxols.boundary.transfer import any_jax, own_transfers, standard_promotion
 from jaxols.core.ragged.task import Groups
+from jaxols.core.solution import Solution
 from jaxols.front.call import Call
 from jaxols.front.covariances import Covariance
-from jaxols.front.table import fit_table
+from jaxols.front.sharded import mesh_of, on_shards
+from jaxols.front.table import fit_table, outcomes_last
 from jaxols.statistics.fit import Fit
+from jaxols.statistics.middles import Heteroskedastic
 
 
 def grouped(
@@ -52,6 +55,20 @@ def grouped(
         {"X": X, "y": y, "weights": weights, "counts": counts, "mask": mask, "groups": groups}
     )
     call = Call(options, X, y, ridge, cov, weights=weights, counts=counts, mask=mask)
+    codes, count = group_codes(call, groups, num_groups)
+    if (mesh := mesh_of([*call.arrays.values(), codes])) is None:
+        return fit_table(call, Groups(codes), count)
+    sandwich, many = call.errors.sandwich, call.specify()[1]
+    rows_merge = sandwich is None or isinstance(sandwich.kind, Heteroskedastic)
+    solution = on_shards(call.laid_out(), mesh, _on_one_device, count, rows_merge, groups=codes)
+    return call.result(outcomes_last(solution) if many else solution, many)
+
+
+def _on_one_device(count: int, call: Call, groups: Any) -> Solution:
+    return fit_table(call, Groups(groups), count)._solution
+
+
+def group_codes(call: Call, groups: Any, num_groups: int | None) -> tuple[Any, int]:
     codes: Any
     if num_groups is None:
         check_concrete("groups", groups, "grouped needs num_groups")
@@ -64,4 +81,4 @@ def grouped(
     if codes.shape != (n,):
         raise ValueError(f"groups must have shape ({n},) to match the rows of X; got {codes.shape}")
     call.in_jax |= any_jax([groups])
-    return fit_table(call, Groups(codes), count)
+    return codes, count

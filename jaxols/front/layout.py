@@ -29,21 +29,10 @@ def specify(
     many = has_outcome_axis(given["X"].shape, given["y"].shape)
     n = given["X"].shape[-min(2, len(given["X"].shape))]
 
-    def axes_of(name: str) -> tuple[list[int | None], list[int | None]]:
-        """The batch axes and the other axes of an argument."""
-        axes: list[int | None] = list(range(len(given[name].shape)))
-        if name in ("y", "y_mask") and many:
-            return [*axes[:-2], axes[-1]], [axes[-2]]
-        if name == "X" and len(axes) == 1:
-            axes.append(None)
-        split = max(len(axes) - {"X": 2, "codes": 2, "ridge": 0}.get(name, 1), 0)
-        return axes[:split] + [None] * many, axes[split:]
-
-    split = {name: axes_of(name) for name in given}
-    ndim = max(len(batch) for batch, _ in split.values())
-    views = {}
-    for name, (batch, rest) in split.items():
-        view = views[name] = given[name].arrange((*[None] * (ndim - len(batch)), *batch, *rest))
+    views, orders = {}, arrangements({name: view.shape for name, view in given.items()})
+    ndim = len(orders["ridge"])
+    for name, order in orders.items():
+        view = views[name] = given[name].arrange(order)
         if name not in ("X", "ridge") and view.shape[ndim : ndim + 1] != (n,):
             shape = given[name].shape[: -1 if name == "codes" else None]
             wanted = f"(..., {n}, m)" if name == "y" and many else f"(..., {n})"
@@ -61,6 +50,27 @@ def specify(
     dtype = result_dtype(tuple(floats), np.dtype(np.float64 if x64 else np.float32))
     count_dtype = np.dtype(np.int64 if x64 else np.int32)
     return Spec(Operands(**views), options, dtype, count_dtype, then), many
+
+
+def arrangements(shapes: dict[str, Shape]) -> dict[str, tuple[int | None, ...]]:
+    """Each argument's axes in the core's order: the batch, the outcomes, the rows and the rest.
+
+    `None` stands for a new axis of length one, so that all have the same number of batch axes.
+    """
+    many = has_outcome_axis(shapes["X"], shapes["y"])
+
+    def axes_of(name: str) -> tuple[list[int | None], list[int | None]]:
+        axes: list[int | None] = list(range(len(shapes[name])))
+        if name in ("y", "y_mask") and many:
+            return [*axes[:-2], axes[-1]], [axes[-2]]
+        if name == "X" and len(axes) == 1:
+            axes.append(None)
+        split = max(len(axes) - {"X": 2, "codes": 2, "ridge": 0}.get(name, 1), 0)
+        return axes[:split] + [None] * many, axes[split:]
+
+    split = {name: axes_of(name) for name in shapes}
+    ndim = max(len(batch) for batch, _ in split.values())
+    return {n: (*[None] * (ndim - len(batch)), *batch, *rest) for n, (batch, rest) in split.items()}
 
 
 def has_outcome_axis(x_shape: Shape, y_shape: Shape) -> bool:

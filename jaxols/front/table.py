@@ -24,8 +24,9 @@ from jaxols.boundary.transfer import (
     placed_like,
     standard_promotion,
 )
+from jaxols.core.loops import forms_for
 from jaxols.core.plan import PLANS
-from jaxols.core.problem import Operands, SecondPass, Spec
+from jaxols.core.problem import Operands, SecondPass, Spec, Unfinished
 from jaxols.core.ragged.engine import end_to_end, solve, solve_table
 from jaxols.core.ragged.second_pass import second_pass
 from jaxols.core.ragged.sources import HostSource, Source
@@ -41,15 +42,11 @@ _AFTER_THE_ROWS = {"X": 1, "codes": 1}
 def fit_table(call: Call, layout: Layout, regressions: int, min_rows: int = 1) -> Fit:
     """The regressions become the last batch axis before any outcomes."""
     given = [*call.arrays.values(), *jax.tree.leaves(layout)]
-    call.in_jax |= any_jax(given)
-    spec, many = call.specify()
-    task = Task(spec.options, spec.dtype, spec.count_dtype, spec.k, min_rows)
-    arrays = {name: _arranged(name, array, many) for name, array in call.arrays.items()}
+    task, arguments, on_host = as_one_table(call, layout, regressions)
+    (spec, many), task = call.specify(), task._replace(min_rows=min_rows)
     shape = (*spec.batch_shape, regressions)
-
-    if not any_traced(given) and on_one_cpu(given):
+    if on_host:
         with numpy_scope():
-            arguments = _joined_on_host(spec, shape, *jax.tree.map(_on_host, (arrays, layout)))
             solution = _shaped(shape, many, _solve_on_host(task, spec.then, *arguments))
         if call.in_jax:
             with eager_scope():
@@ -57,13 +54,55 @@ def fit_table(call: Call, layout: Layout, regressions: int, min_rows: int = 1) -
         return call.result(solution, many)
 
     with own_transfers():
-        buffers = {name: as_jax(array) for name, array in arrays.items()}
-        # Under a transformation, the caller's program has its own shapes anyway.
-        table, layout, ridge = _joined(spec, shape, not any_traced(given), buffers, fresh(layout))
+        table, layout, ridge = arguments
         solution = solve(task, (table._replace(codes=None), layout, ridge))
         if spec.then:
             solution = _with_second_pass(task, spec.then, table, layout, ridge, solution)
         return call.result(_shaped_on_device(shape, many, solution), many)
+
+
+def as_one_table(call: Call, layout: Layout, regressions: int) -> tuple[Task, Arguments, bool]:
+    """The batch end to end, and whether it is on the host."""
+    given = [*call.arrays.values(), *jax.tree.leaves(layout)]
+    call.in_jax |= any_jax(given)
+    spec, many = call.specify()
+    task = Task(spec.options, spec.dtype, spec.count_dtype, spec.k, across=spec.across)
+    arrays = {name: _arranged(name, array, many) for name, array in call.arrays.items()}
+    shape = (*spec.batch_shape, regressions)
+    if not any_traced(given) and on_one_cpu(given):
+        with numpy_scope():
+            return (
+                task,
+                _joined_on_host(spec, shape, *jax.tree.map(_on_host, (arrays, layout))),
+                True,
+            )
+    with own_transfers():
+        buffers = {name: as_jax(array) for name, array in arrays.items()}
+        # Under a transformation, the caller's program has its own shapes anyway.
+        return task, _joined(spec, shape, not any_traced(given), buffers, fresh(layout)), False
+
+
+def second_sums_of_groups(call: Call, codes: np.ndarray, solution: Solution) -> Any:
+    """What robust errors need of these rows, given the fits of all rows of their groups."""
+    spec, many = call.specify()
+    assert spec.then is not None
+    count = solution.outcome.flags.shape[0]
+    task, (table, layout, ridge), _ = as_one_table(call, Groups(codes), count)
+
+    def joined(leaf: Any) -> np.ndarray:
+        # A table without rows has been given spare regressions.
+        return np.resize(leaf.swapaxes(0, many), (len(ridge), *leaf.shape[1 + many :]))
+
+    solution = jax.tree.map(joined, solution)
+    with numpy_scope():
+        sums = second_pass(HostSource(task, table), Unfinished(spec.then), layout, ridge, solution)
+    return _shaped((*spec.batch_shape, count), many, sums)
+
+
+def outcomes_last(solution: Solution) -> Solution:
+    """From the batch axes (..., outcomes, groups)."""
+    last = solution.outcome.flags.ndim - 1
+    return jax.tree.map(lambda leaf: leaf.swapaxes(last - 1, last), solution)
 
 
 def _arranged(name: str, array: Any, many: bool) -> Any:
@@ -148,7 +187,11 @@ def _with_second_pass(
     task: Task, then: SecondPass, table: Table, layout: Layout, ridge: Any, solution: Solution
 ) -> Solution:
     source = Source(task, PLANS["plain"], table)
-    return with_extra(solution, second_pass(source, then, layout, ridge, solution))
+    if not task.across:
+        return with_extra(solution, second_pass(source, then, layout, ridge, solution))
+    sums = jax.lax.psum(second_pass(source, Unfinished(then), layout, ridge, solution), task.across)
+    with forms_for(cpu=False):
+        return with_extra(solution, then.finish(task.pose(table)[0], sums, solution))
 
 
 def _shaped(shape: Shape, many: bool, solution: Solution) -> Solution:

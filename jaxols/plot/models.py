@@ -39,7 +39,7 @@ def rows_of_line(model: Any) -> tuple[Any, Any, dict[str, Any]]:
     setup = model._setup
     if model.fit.batch_shape or len(setup.formula.columns) != 1:
         raise ValueError("This plot is of one regression on one predictor")
-    X, y, options = setup.arguments(setup.rows)
+    X, y, options = model._fitted_rows()
     return pd.Series(X[:, 0], name=model.terms[-1]), pd.Series(y, name=model.outcomes[0]), options
 
 

@@ -88,13 +88,14 @@ def cross_validation(result: CrossValidation, *, ax: Any = None) -> Any:
 
 def _distribution(ax: Any, values: np.ndarray, bounds: np.ndarray) -> None:
     if not len(values):
+        ax.text(0.5, 0.5, "Not estimated", transform=ax.transAxes, ha="center", color=FAINT)
         return
     # A few wild draws would squeeze all the others into one bar.
     low, high = np.quantile(values, [0.01, 0.99])
     reach = [low - (high - low) / 2, high + (high - low) / 2, *bounds[np.isfinite(bounds)]]
     shown = values[(values >= min(reach)) & (values <= max(reach))]
     bins = int(np.clip(2 * len(shown) ** (1 / 3), 5, 100))
-    margin = bins * np.spacing(np.abs(shown).max()) if np.ptp(shown) else 0
+    margin = bins * np.spacing(np.abs(shown).max()) if shown.any() else 0
     ax.hist(shown, bins, (shown.min() - margin, shown.max() + margin), color=INK, alpha=0.7)
     if hidden := len(values) - len(shown):
         note = f"{hidden:,} beyond the axis"

@@ -66,7 +66,7 @@ def cross_validate(
         (3,) 0.0
     """
     penalties, counted = _penalties(ridge), isinstance(folds, Integral)
-    if isinstance(folds, str) and folds != "loo":
+    if not (counted or (folds == "loo" if isinstance(folds, str) else np.ndim(folds))):
         raise ValueError(f'folds must be a number, "loo" or a label for each row; got {folds!r}')
     if key is not None and not counted:
         raise ValueError("key shuffles rows into a number of folds, but these folds are given")

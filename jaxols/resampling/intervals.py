@@ -12,6 +12,7 @@ import numpy as np
 from jaxols.boundary.inputs import Values
 from jaxols.boundary.options import check_level
 from jaxols.boundary.transfer import any_jax, own_transfers, standard_promotion
+from jaxols.statistics.sandwich import negligible
 
 Interval = Literal["percentile", "basic", "bca", "studentized"]
 
@@ -47,9 +48,9 @@ class Bootstrap:
     @own_transfers()
     @standard_promotion()
     def n_valid(self) -> Values:
-        """For each regression, how many draws have a value wherever the estimate has one."""
+        """For each regression, how many draws have all the values that its interval needs."""
         xp, last = _library(self.draws), tuple(range(-self._axes, 0))
-        absent = xp.isnan(self.draws)
+        absent = xp.isnan(self.draws if self._errors is None else self.draws + self._errors)
         return (~(absent & ~xp.isnan(self.estimate)).any(last) & ~absent.all(last)).sum(0)
 
     @property
@@ -105,13 +106,15 @@ class Bootstrap:
         )
 
     def _corrected(self, tails: Any) -> Any:
-        """Efron's (1987) shares. A draw that equals the estimate counts as half below it."""
+        """Efron's (1987) shares. A draw that ties with the estimate counts as half below it."""
         xp = _library(self.draws, tails)
         if xp is np:
             from scipy.special import ndtr, ndtri
         else:
             ndtr, ndtri = jax.scipy.special.ndtr, jax.scipy.special.ndtri
-        below = (self.draws < self.estimate).sum(0) + (self.draws <= self.estimate).sum(0)
+        gaps, dtype = self.draws - self.estimate, self.draws.dtype
+        noise = negligible(dtype) * self.stderr + 4 * np.finfo(dtype).eps * xp.abs(self.estimate)
+        below = (gaps < -noise).sum(0) + (gaps <= noise).sum(0)
         bias = ndtri(below / (2 * (~xp.isnan(self.draws)).sum(0)))
         shifted = bias + ndtri(tails)
         room = 1 - self._scale * shifted

@@ -1,6 +1,7 @@
 """Leaving out each row in closed form: its error is its residual over one less its leverage."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -83,13 +84,16 @@ def _decompose(X: Array) -> tuple[Array, Array]:
     outer, triangle = jnp.linalg.qr(triangles.reshape(-1, k))
 
     def svd(algorithm: SvdAlgorithm | None) -> Callable[[], tuple[Array, ...]]:
-        return lambda: tuple(lax.linalg.svd(triangle, full_matrices=False, algorithm=algorithm)[:2])
+        return partial(lax.linalg.svd, triangle, full_matrices=False, algorithm=algorithm)
 
     # The usual algorithms are faster, but err by a share of the largest value.
     is_graded = ((sizes > 0) & (sizes < sizes.max() * jnp.finfo(X.dtype).eps ** 0.25)).any()
-    left, values = lax.platform_dependent(
+    left, values, right = lax.platform_dependent(
         tpu=svd(None), default=lambda: lax.cond(is_graded, svd(SvdAlgorithm.QR), svd(None))
     )
+    # What collinear columns leave is rounding, which a small penalty would take for a direction.
+    noise = 16 * jnp.finfo(X.dtype).eps * norm(right * jnp.sort(sizes)[::-1], 1)
+    values = jnp.where(values > noise, values, 0)
     rotation = matmul(outer, left).reshape(tiles, -1, len(values))
     return matmul(inner, rotation).reshape(-1, len(values))[:n], values
 

@@ -15,14 +15,19 @@ from jaxols.statistics.directions import polar, root
 class Null(NamedTuple):
     direction: Array
     """The unit vector of the coefficient, in whitened coordinates."""
+    slopes: Array
+    """Those of `column` on X."""
     column: Array
     """What the other columns leave of the tested one, with norm one. Zero in unused rows."""
     residual: Array
     """Of the restricted fit, likewise."""
     excess: Array
     """How far the coefficient is from the hypothesis, in the units of y."""
-    norm: Array
-    """The root of the restricted RSS."""
+    rounding: Array
+    """That of the outcome, as a share of the residuals. Near one, they are nothing else."""
+
+    def defined(self, statistic: Array) -> Array:
+        return jnp.where(self.rounding < 0.25, statistic, jnp.nan)
 
 
 def check_term(term: Any, p: int) -> int:
@@ -43,7 +48,11 @@ def restrict(point: Point, term: Array, value: Array | float) -> Null:
     column = materialise(data.weigh(column))
     norm = jnp.hypot(excess, outcome.residual_norm)
     residual = (data.weigh(point.residuals(data)) + column * excess[..., None]) / norm[..., None]
-    return Null(direction, column, materialise(finite(residual)), excess, norm)
+    whole = outcome.total_norm
+    if outcome.level is not None:
+        whole += jnp.abs(outcome.level[0]) * design.root_weight / 8
+    rounding = 4 * jnp.finfo(norm.dtype).eps * whole / norm
+    return Null(direction, slopes, column, materialise(finite(residual)), excess, rounding)
 
 
 def pvalue(xp: Any, reached: Any, cases: Any, exact: Any, statistic: Any) -> Any:

@@ -16,10 +16,10 @@ from jaxols.core.status import Note, has
 from jaxols.core.whitened import combine
 from jaxols.front.call import Call
 from jaxols.resampling import randomness
-from jaxols.resampling.null import check_term, loop_count, pvalue, restrict
+from jaxols.resampling.null import Null, check_term, loop_count, pvalue, restrict
 from jaxols.resampling.running import Tally, piece
 from jaxols.resampling.sample import Labels, Sample
-from jaxols.resampling.units import Units, along_last
+from jaxols.resampling.units import Units, along_last, number_units
 from jaxols.statistics import inference, scalars
 
 
@@ -41,6 +41,8 @@ class _Shuffle(NamedTuple):
     """(..., n): the rows of its block up to itself."""
     exact: Array
     cases: Array
+    own: Array | None
+    """The rows of each outcome, if they differ."""
 
 
 class _Rows(NamedTuple):
@@ -93,15 +95,20 @@ def permutation_test(
         raise ValueError("No permutation changes the mean, so term cannot be the intercept")
     xp, seed, many = sample.xp, sample.others["seed"], sample.many
 
-    static = many, blocks is not None
+    units, mask = sample.units, sample.arrays.get("mask")
+    own = mask if many and mask is not None and mask.shape[-2] > 1 else None
+    if own is not None:
+        units = number_units(sample.capacity, own.any(-2, keepdims=True), sample.labels)
     statistic, rows, shuffle = sample.on_rows(
-        _prepare, static, sample.units, np.int32(place), np.int32(count)
+        _prepare, blocks is not None, units, own, np.int32(place), np.int32(count)
     )
 
     def chunk(numbers: Any) -> Tally:
         return Tally(total=_reached(many, seed, numbers, rows, shuffle))
 
-    gathered = min(rows.q.size, rows.residual.size) + 2 * shuffle.choices.size
+    gathered = (
+        min(rows.q.size, rows.residual.size) + 2 * (shuffle.choices if own is None else own).size
+    )
     width = sample.runner.width(gathered + sample.regressions * sample.p)
     todo = loop_count(xp, shuffle.cases, count)
     reached = sample.runner.run("Permutations", chunk, todo, width).total
@@ -111,55 +118,51 @@ def permutation_test(
 
 
 def _prepare(
-    static: tuple[bool, bool], point: Point, units: Units, term: Array, draws: Array
+    blocked: bool, point: Point, units: Units, own: Array | None, term: Array, draws: Array
 ) -> tuple[Array, _Rows, _Shuffle]:
-    (many, blocked), null = static, restrict(point, term, 0.0)
-    (design, outcome), n, skipped = point.solution, point.spec.n, point.spec.options.intercept
+    null, outcome = restrict(point, term, 0.0), point.solution.outcome
     q, residual = combine(point.whitener, materialise(point.data.X.mT)), null.residual
-    place, start = jnp.arange(n, dtype=jnp.int32), jnp.zeros((*units.size.shape, 1), jnp.int32)
-    used = units.size[..., None]
+    place = jnp.arange(point.spec.n, dtype=jnp.int32)
+    start, used = jnp.zeros((*units.size.shape, 1), jnp.int32), units.size[..., None]
     if units.codes is not None:
         order, starts = units.arranged()
         q, residual = along_last(q, order[..., None, :]), along_last(residual, order)
-        used = starts[..., -1:]
+        own, used = None if own is None else along_last(own, order), starts[..., -1:]
         if blocked:
             start = along_last(starts, jnp.maximum(along_last(units.codes, order), 0))
-    shuffle = _count_cases(jnp.where(place < used, place - start + 1, 1), draws, many)
-
-    # Values that tie on paper differ by their own rounding, and by that of the sums.
-    size, eps = outcome.total_norm, float(np.finfo(q.dtype).eps)
-    if outcome.level is not None:
-        size += jnp.abs(outcome.level[0]) * design.root_weight
-    rounding = eps * size / null.norm
-    tolerance = max(16 * eps, 1e-12) + 4 * rounding * lax.rsqrt(design.nobs.astype(q.dtype))
-    statistic = jnp.take(inference.tvalues(point.given), term, -1)
-    undefined = ~(rounding < 0.5)
-    if outcome.constant is not None:
-        undefined |= has(outcome.flags, Note.CENTRED) & (outcome.constant == term)
-    statistic = jnp.where(undefined, jnp.nan, statistic)
-
-    df = scalars.df_resid(jnp, point.solution).astype(q.dtype)
-    rows = _Rows(materialise(q), null.direction[..., skipped:], materialise(residual), df, df)
-    along, rest = _split(rows, total(rows.q * rows.residual[..., None, :], -1)[..., None, :])
-    correlation = (jnp.abs(along) * lax.rsqrt(along * along + rest))[..., 0]
-    square = jnp.square(jnp.maximum(correlation - tolerance, 0))
-    least = jnp.where(jnp.isnan(statistic), jnp.nan, df * square / (1 - square))
-    return statistic, rows._replace(least=least), shuffle
-
-
-def _count_cases(choices: Array, draws: Array, many: bool) -> _Shuffle:
+    choices = jnp.where(place < used, place - start + 1, 1)
     few = jnp.log2(choices.astype(jnp.float32)).sum(-1) < math.log2(2 * randomness.MOST_DRAWS)
-    own = jnp.where(few, choices.prod(-1, jnp.int32), draws + 1)
-    # Outcomes that lack different rows go through their cases together, some several times.
-    cases = own.max(-1, keepdims=True) if many else own
-    exact = (cases <= draws) & (cases % own == 0)
-    exact = exact.all(-1, keepdims=True) if many else exact
-    return _Shuffle(choices, exact, jnp.where(exact, cases, draws))
+    cases = choices.prod(-1, jnp.int32)
+    exact = few & (cases <= draws)
+
+    statistic = null.defined(jnp.take(inference.tvalues(point.given), term, -1))
+    if outcome.constant is not None:
+        is_intercept = has(outcome.flags, Note.CENTRED) & (outcome.constant == term)
+        statistic = jnp.where(is_intercept, jnp.nan, statistic)
+    q, residual = materialise(q), materialise(residual)
+    direction = null.direction[..., point.spec.options.intercept :]
+    along, rest = _split(direction, total(q * residual[..., None, :], -1)[..., None, :])
+    correlation = (jnp.abs(along) * lax.rsqrt(along * along + rest))[..., 0]
+    square = jnp.square(jnp.maximum(correlation - _tolerance(point, null), 0))
+    df = scalars.df_resid(jnp, point.solution).astype(q.dtype)
+    least = jnp.where(jnp.isnan(statistic), jnp.nan, df * square / (1 - square))
+    rows = _Rows(q, direction, residual, df, least)
+    return statistic, rows, _Shuffle(choices, exact, jnp.where(exact, cases, draws), own)
 
 
-def _split(rows: _Rows, explained: Array) -> tuple[Array, Array]:
+def _tolerance(point: Point, null: Null) -> Array:
+    """How far apart two partial correlations may be that tie on paper."""
+    design, eps = point.solution.design, float(np.finfo(null.rounding.dtype).eps)
+    rounding = 8 * null.rounding
+    if design.centre is not None:
+        rounding += 4 * eps * design.root_weight * jnp.abs(design.centre[0] * null.slopes).sum(-1)
+    # Data with so few digits that it would move t by more than this is taken as it stands.
+    return max(16 * eps, 1e-12) + jnp.minimum(rounding, 2e-3) / design.root_weight
+
+
+def _split(direction: Array, explained: Array) -> tuple[Array, Array]:
     """Of a unit outcome with these coordinates (..., draws, k): the tested one, and its RSS."""
-    along = total(explained * rows.direction[..., None, :], -1)
+    along = total(explained * direction[..., None, :], -1)
     rest = 1 - total(jnp.square(explained), -1)
     return along, jnp.maximum(rest, np.finfo(rest.dtype).eps)
 
@@ -176,7 +179,21 @@ def _permutations(seed: Array, numbers: Array, shuffle: _Shuffle) -> Array:
         return jnp.where(shuffle.exact[..., None, None], digits, random)
 
     steps = lax.cond(anywhere(shuffle.exact), enumerated, lambda: random)
-    return randomness.shuffled(jnp.arange(n, dtype=jnp.int32) - steps)
+    order = randomness.shuffled(jnp.arange(n, dtype=jnp.int32) - steps)
+    return order if shuffle.own is None else _closed_up(order, shuffle.own[..., None, :])
+
+
+def _closed_up(order: Array, own: Array) -> Array:
+    """Each outcome's permutation, from cycles that pass over the rows that it lacks."""
+
+    def lands(order: Array) -> Array:
+        return along_last(own, order)
+
+    return lax.while_loop(
+        lambda order: (own & ~lands(order)).any(),
+        lambda order: jnp.where(lands(order), order, along_last(order, order)),
+        jnp.broadcast_to(order, jnp.broadcast_shapes(order.shape, own.shape)),
+    )
 
 
 @piece(static=1, regions=100)
@@ -193,7 +210,7 @@ def _reached(
         back = jnp.put_along_axis(place, order, place, -1, inplace=False, mode="promise_in_bounds")
         moved = materialise(along_last(rows.q[..., None, :], back[..., None, :, :]))
         explained = jnp.einsum("...kdn,...n->...kd", moved, rows.residual, precision="highest").mT
-    along, rest = _split(rows, explained)
+    along, rest = _split(rows.direction, explained)
     least = rows.least[..., None]
     squares = materialise(jnp.where(jnp.isnan(least), 0, rows.df[..., None] * along * along / rest))
     wanted = (numbers >= 0) & (numbers < shuffle.cases[..., None])

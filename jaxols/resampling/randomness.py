@@ -33,6 +33,7 @@ def check_draws(draws: Any) -> int:
 
 def seed_of(key: Any) -> Values:
     """Two words. An integer has those of `jax.random.key` in 64-bit mode."""
+    key = key[()] if isinstance(key, np.ndarray) else key
     if isinstance(key, Integral) and not isinstance(key, bool):
         if not 0 <= int(key) < 2**64:
             raise ValueError(f"key must be between 0 and 2**64 - 1, got {key}")

@@ -64,7 +64,11 @@ def refits(
 def each_fit(statistic: Callable[[Fit], Any], fit: Fit) -> Array:
     """A `Measure`, from a function of one unbatched fit."""
     if not fit.batch_shape:
-        value = statistic(fit)
+        try:
+            value = statistic(fit)
+        except jax.errors.JAXTypeError as error:
+            error.add_note("JAX traces the statistic, so write it with jax.numpy and without if.")
+            raise
         try:
             return jnp.asarray(value).astype(fit.coef.dtype)
         except (TypeError, ValueError) as error:

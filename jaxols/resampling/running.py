@@ -1,9 +1,7 @@
 """Working through numbered draws a chunk at a time: on threads, on an accelerator or in a trace."""
 
 import math
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from functools import wraps
 from typing import Any, Literal, NamedTuple
 
@@ -11,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from tqdm import tqdm
 
 from jaxols.boundary.programs import compiled
+from jaxols.boundary.progress import with_bar
 from jaxols.boundary.transfer import any_jax, fresh, numpy_scope, standard_promotion
 from jaxols.core.eager import ONE_THREAD
 from jaxols.core.loops import ceil_div, forms_for, revisit
@@ -24,7 +22,6 @@ Place = Literal["host", "device", "trace"]
 MOST_RESULTS = 1 << 30
 # (draws, values): more draws at once make products faster, and are worth leaving a cache for.
 _CHUNKS = (4096, 1 << 18), (128, 1 << 20), (32, 1 << 24)
-_QUIET_SECONDS = 1.5
 
 
 def piece(*, static: int, regions: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -104,10 +101,11 @@ class Runner(NamedTuple):
             return numbers, function(xp.asarray(padded))
 
         starts = range(0, count, width)
-        with _bar(label, count, self.progress) as advance:
-            for numbers, part in map_in_threads(chunk, starts) if xp is np else map(chunk, starts):
-                tally = _joined(tally or _empty(xp, part, count), numbers, part)
-                advance(len(numbers), tally)
+        parts = map_in_threads(chunk, starts) if xp is np else map(chunk, starts)
+        if self.progress:
+            parts = with_bar(parts, label, count, lambda part: len(jax.block_until_ready(part)[0]))
+        for numbers, part in parts:
+            tally = _joined(tally or _empty(xp, part, count), numbers, part)
         assert tally is not None
         return tally
 
@@ -133,7 +131,7 @@ def _traced(function: Callable[[Any], Tally], todo: Any, width: int, tally: Tall
 
 def _empty(xp: Any, part: Tally, count: int) -> Tally:
     return Tally(
-        jax.tree.map(lambda leaf: xp.empty((count, *leaf.shape[1:]), leaf.dtype), part.each),
+        jax.tree.map(lambda leaf: xp.zeros((count, *leaf.shape[1:]), leaf.dtype), part.each),
         jax.tree.map(lambda leaf: xp.zeros(leaf.shape, leaf.dtype), part.total),
     )
 
@@ -150,19 +148,3 @@ def _joined(tally: Tally, numbers: Any, part: Tally) -> Tally:
         jax.tree.map(store, tally.each, part.each),
         jax.tree.map(lambda a, b: a + b, tally.total, part.total),
     )
-
-
-@contextmanager
-def _bar(label: str, count: int, wanted: bool) -> Iterator[Callable[[int, Any], object]]:
-    """A function that takes how many draws were just done, and their results."""
-    watched = sys.stderr is not None and (sys.stderr.isatty() or "ipykernel" in sys.modules)
-    if not (wanted and watched):
-        yield lambda done, results: None
-        return
-    with tqdm(desc=label, total=count, delay=_QUIET_SECONDS, leave=False, unit_scale=True) as bar:
-
-        def advance(done: int, results: Any) -> None:
-            jax.block_until_ready(results)
-            bar.update(done)
-
-        yield advance

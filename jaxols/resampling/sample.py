@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxols.boundary.inputs import Values
 from jaxols.boundary.labels import encode
+from jaxols.boundary.meshes import gathered
 from jaxols.boundary.options import check_broadcast
 from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer
@@ -80,14 +81,18 @@ class Sample:
         given = call.arrays | ({"labels": labels.codes} if labels else {})
         self._given = [*given.values(), *(a for name, a in others.items() if name != "seed")]
         every = [*given.values(), *others.values()]
-        seed_is_light = not any_traced(every) and on_one_cpu(self._given)
-        self.xp: Any = np if seed_is_light else jnp
+        on_host = not any_traced(every) and on_one_cpu(self._given)
+        self.xp: Any = np if on_host else jnp
         if self.xp is np:
             given, others = jax.tree.map(np.asarray, (given, others))
+        given, others = gathered((given, others))
 
         ridge = given["ridge"]
         self.penalised = not isinstance(ridge, np.ndarray) or bool((ridge != 0).any())
-        arrays = _laid_out(spec, self.many, given, labels)
+        arrays = call.replaced({name: given[name] for name in call.arrays}).laid_out().arrays
+        if labels is not None:
+            arrays = _with_labels(spec, self.many, arrays, labels._replace(codes=given["labels"]))
+        self.batch_shape = np.broadcast_shapes(*(_batch_of(*pair) for pair in arrays.items()))
         arrays = _with_one_mask(self.xp, arrays, call.options.drop_missing)
         if "counts" in arrays:
             arrays = _repeated(arrays, spec.dtype if self.xp is jnp else None)
@@ -102,12 +107,8 @@ class Sample:
         self.labels, self.arrays = arrays.pop("labels", None), arrays
         self.n, self.p = arrays["X"].shape[-2], spec.p
         self.capacity = labels.capacity if labels else self.n
-        self.batch_shape = np.broadcast_shapes(*(_batch_of(*pair) for pair in arrays.items()))
-        if self.labels is not None:
-            self.batch_shape = np.broadcast_shapes(self.batch_shape, self.labels.shape[:-1])
-        y = arrays["y"]
-        if self.labels is not None and y.shape[:-1] != self.batch_shape:
-            arrays["y"] = self.xp.broadcast_to(y, (*self.batch_shape, self.n))
+        if arrays["y"].shape[:-1] != self.batch_shape:
+            arrays["y"] = self.xp.broadcast_to(arrays["y"], (*self.batch_shape, self.n))
         self.regressions = math.prod(self.batch_shape)
 
     @cached_property
@@ -126,7 +127,8 @@ class Sample:
         return math.prod(self.solution.design.nobs.shape)
 
     def call(self, errors: Errors = _CLASSICAL, **changes: Any) -> Call:
-        return Call(self.options, cov=errors, **(self.arrays | changes))
+        codes = {} if errors.codes is None else {"codes": errors.codes}
+        return Call.checked(self.options, errors, self.arrays | changes | codes)
 
     def refit(self, errors: Errors = _CLASSICAL, **changes: Any) -> Fit:
         """With the draws of the changed arrays as one more batch axis, the last."""
@@ -183,15 +185,8 @@ def _batch_of(name: str, array: Values) -> tuple[int, ...]:
     return array.shape[: array.ndim - {"X": 2, "ridge": 0}.get(name, 1)]
 
 
-def _laid_out(spec: Spec, many: bool, given: dict[str, Any], labels: Labels | None) -> Any:
-    arrays = {}
-    for name, view in spec.views._asdict().items():
-        if view is not None:
-            by_outcome = many and name in ("y", "y_mask")
-            arrays[name] = (given[name].mT if by_outcome else given[name]).reshape(view.shape)
-    if labels is None:
-        return arrays
-    codes, batch = given["labels"], spec.batch_shape[: len(spec.batch_shape) - many]
+def _with_labels(spec: Spec, many: bool, arrays: dict[str, Any], labels: Labels) -> dict[str, Any]:
+    codes, batch = labels.codes, spec.batch_shape[: len(spec.batch_shape) - many]
     if codes.shape[-1] != spec.n:
         raise ValueError(
             f"{labels.name} must have a label for each of the {spec.n} rows; got {codes.shape}"

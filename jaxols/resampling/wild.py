@@ -99,6 +99,7 @@ def wild_cluster_test(
     with np.errstate(all="ignore"):
         statistic = ((fit.coef[..., place] - value) / fit.stderr[..., place]).astype(fit.coef.dtype)
     sums = sample.on_rows(_sum_by_cluster, None, units, np.int32(place), value)
+    statistic = xp.where(xp.isnan(sums.observed), xp.nan, statistic)
     exact = xp.asarray((units.size < count.bit_length()) & (wild_weights == "rademacher"))
     cases = xp.where(exact, 1 << xp.minimum(units.size, 30), np.int32(count))
 
@@ -128,7 +129,7 @@ def _sum_by_cluster(_: None, point: Point, units: Units, term: Array, value: Arr
     own, free = (
         summed(null.column * part)[..., 0] for part in (null.residual, point.residuals(data))
     )
-    observed = jnp.abs(null.excess) / norm(free, -1)
+    observed = null.defined(jnp.abs(null.excess) / norm(free, -1))
     return _Clusters(whitened(null.residual), own, whitened(null.column), observed)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxols.boundary.inputs import Input, Values, accept, check_indexes, result_dtype
+from jaxols.boundary.meshes import left_to_the_compiler
 from jaxols.boundary.options import check_broadcast
 from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer, Shape, View, borrow
@@ -61,7 +62,7 @@ def apply(
         return _run(function, many, dtype, views, fresh(solution), buffers, alpha)
 
     if any_jax([solution.outcome.coef, alpha, *arrays.values()]):
-        return run({name: (as_jax(array), None) for name, array in arrays.items()})
+        return run({n: (Buffer(a) if any_jax([a]) else as_jax(a), None) for n, a in arrays.items()})
     with numpy_scope():
         return np.array(run({name: borrow(np.asarray(a)) for name, a in arrays.items()}))[()]
 
@@ -91,13 +92,16 @@ def _run(
     buffers: dict[str, Buffer],
     alpha: Any,
 ) -> Array:
-    with standard_promotion():
+    @standard_promotion()
+    def compute(buffers: dict[str, Buffer], solution: Solution, alpha: Any) -> Array:
         read = {name: whole(buffers[name], view) for name, view in views}
         index = read.pop("index").high.astype(int) if "index" in read else None
         floats = {name: values.astype(dtype) for name, values in read.items()}
         weights = floats["weights"].high if "weights" in floats else None
         rows = Rows(floats["X"], floats.get("y"), index, weights, alpha)
         return function(cast(solution, dtype), many, rows)
+
+    return left_to_the_compiler(compute, buffers, solution, alpha)
 
 
 def _check(solution: Solution, many: bool, shapes: dict[str, Shape]) -> None:

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxols.boundary.meshes import gathered
 from jaxols.boundary.programs import compiled
 from jaxols.boundary.transfer import fresh, own_transfers
 from jaxols.core.solution import Solution
@@ -41,6 +42,8 @@ def _grid(batch: tuple[int, ...]) -> tuple[np.ndarray, ...]:
 
 
 def _gather(shape: tuple[int, ...], solution: Solution, coordinates: list[Array]) -> Solution:
+    solution = gathered(solution)
+
     def gather(leaf: Array) -> Array:
         xp: Any = jnp if isinstance(leaf, Array) else np
         # A shared design stays shared: its axes of length one are not spread out.

@@ -33,11 +33,16 @@ def all_rows(point: Point, x: Array) -> Whitened:
     return Whitened(q, residual, data.weight, counts, codes)
 
 
-def on_whole_arrays(spec: Spec, buffers: Operands[Buffer], solution: Solution) -> Any:
+def sums_of_rows(spec: Spec, buffers: Operands[Buffer], solution: Solution) -> tuple[Any, Point]:
     assert spec.then is not None
     point = Point(spec, buffers, solution, only_dual=False)
-    sums = spec.then.add_up(spec, all_rows(point, materialise(point.data.X.mT)))
-    return spec.then.finish(spec, sums, point.solution)
+    return spec.then.add_up(spec, all_rows(point, materialise(point.data.X.mT))), point
+
+
+def on_whole_arrays(spec: Spec, buffers: Operands[Buffer], solution: Solution) -> Any:
+    assert spec.then is not None
+    sums, point = sums_of_rows(spec, buffers, solution)
+    return spec.then.finish(spec, spec.summed(sums), point.solution)
 
 
 @compiled(static=1, regions=500)

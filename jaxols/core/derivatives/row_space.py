@@ -21,6 +21,7 @@ def row_basis(point: Point, deficient: Array) -> Array:
         stored = lax.stop_gradient(row_space(design))
         factors = triangle(design), whitener(design), data.X * data.weight_or_one[..., None], data.X
         measured = jnp.einsum("...st,...jt,...nj,...nk->...sk", *factors, precision="highest")
+        measured = point.spec.summed(measured)
         # The stored rows are the more accurate, but only the measured ones move with the data.
         rows = stored + (measured - lax.stop_gradient(measured))
         return orthonormalise(jnp.where(deficient[..., None, None], rows, 0))

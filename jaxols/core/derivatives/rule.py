@@ -69,7 +69,10 @@ def _tangent(
         operands = buffers._replace(**{name: Buffer(value) for name, value in values.items()})
         data = point.read(operands)
         residual = point.residuals(data)
-        return _sums(point, data, residual), imbalance(point, data, residual)
+        if spec.across:
+            # The sum over the devices must hold the penalty once.
+            data = data._replace(ridge=data.ridge / lax.axis_size(spec.across))
+        return spec.summed((_sums(point, data, residual), imbalance(point, data, residual)))
 
     values = {name: getattr(buffers, name).data for name in changes}
     return from_sums(point, *jax.jvp(moved, (values,), (changes,))[1])
@@ -92,7 +95,7 @@ def _sums(point: Point, data: Data, residual: Array) -> Sums:
     y, T = data.y, point.whitener
     if not point.spec.options.intercept:
         own_constant = has(point.solution.outcome.flags, Note.CENTRED)
-        mean = point.data.weigh(point.data.y).sum(-1) / point.weight
+        mean = point.spec.summed(point.data.weigh(point.data.y).sum(-1)) / point.weight
         y = data.keep(y - jnp.where(own_constant, mean, 0)[..., None])
     Q = matmul(data.X, T)
     weighted = Q if data.weight is None else Q * data.weight[..., None]

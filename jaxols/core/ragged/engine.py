@@ -9,11 +9,14 @@ import jax.numpy as jnp
 from jax import Array
 from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
+from jaxols.boundary.meshes import on_each_device
 from jaxols.boundary.programs import compiled
 from jaxols.boundary.transfer import any_traced, eager_scope, on_device
+from jaxols.core import merging
 from jaxols.core.engine import on_any_device
+from jaxols.core.merging import Stored
 from jaxols.core.plan import Plan
-from jaxols.core.problem import posed
+from jaxols.core.problem import Problem, posed
 from jaxols.core.ragged.digest import Digest
 from jaxols.core.ragged.pieces import fit_spans
 from jaxols.core.ragged.pooled import Pooled
@@ -47,6 +50,44 @@ def solve_table(source: Source, layout: Layout, ridge: Any) -> Solution:
     return Solution(design, outcome._replace(flags=outcome.flags | int(Note.DISCOUNTED)))
 
 
+def digest_table(source: Source, layout: Any, ridge: Any) -> Stored:
+    """For each group, along the first axis. The task must have an intercept."""
+    spans = layout.spans(source.xp, len(ridge))
+    quick = fit_spans(source, Pooled, spans, ridge, 1, finish=_store_pooled)
+
+    def redo(results: tuple[Stored, Any]) -> tuple[Stored, Any]:
+        chosen = spans._replace(length=source.xp.where(results[1], spans.length, 0))
+        return fit_spans(source, Digest, chosen, ridge, 0, results, _store_digest)
+
+    return source.when(quick[1].any(), redo, quick)[0]
+
+
+def _store_pooled(pooled: Pooled, task: Task, problem: Problem, _: Array) -> tuple[Stored, Array]:
+    tally, summed = pooled.totals.tally, pooled.moments(problem)
+    digest, doubt = Digest.of_moments(problem, tally, pooled.anchor, summed)
+    return merging.first_axis((Stored.of(digest, problem.dtype), doubt))
+
+
+def _store_digest(digest: Digest, task: Task, problem: Problem, _: Array) -> tuple[Stored, Array]:
+    tally, none = digest.tally, jnp.zeros_like(digest.root_weight)
+    invalid = none if tally.invalid is None else tally.invalid
+    digest = digest._replace(tally=tally._replace(broken=tally.broken[None], invalid=invalid))
+    return merging.first_axis((Stored.of(digest, problem.dtype), none > 0))
+
+
+def _solve_across(task: Task, plan: Plan, arguments: Arguments) -> Solution:
+    """Groups whose rows are spread over the devices of a mesh."""
+    table, layout, ridge = arguments
+    centred = task._replace(options=task.options._replace(intercept=True))
+    stand_in = jax.tree.map(
+        lambda leaf: jnp.zeros((len(ridge), task.p + 1, *leaf.shape[1:]), leaf.dtype), table
+    )
+    with posed(*task.pose(stand_in), plan) as problem:
+        own = merging.last_axis(digest_table(Source(centred, plan, table), layout, ridge))
+        merged = merging.merge_across(plan, own.load(problem.dtype), task.across)
+        return merging.solve(problem, merged, ridge)
+
+
 def solve(task: Task, arguments: Arguments) -> Solution:
     """`solve_table` for JAX arrays."""
     return (_differentiable if any_traced(jax.tree.leaves(arguments)) else _solve)(task, arguments)
@@ -76,6 +117,8 @@ def _solve(task: Task, arguments: Arguments) -> Solution:
 @compiled(static=1, regions=1500)
 def _for_any_device(task: Task, arguments: Arguments) -> Solution:
     def solve_with(plan: Plan, arguments: Arguments) -> Solution:
+        if task.across:
+            return _solve_across(task, plan, arguments)
         table, layout, ridge = arguments
         with posed(*task.pose(table), plan):
             return solve_table(Source(task, plan, table), layout, ridge)
@@ -83,6 +126,7 @@ def _for_any_device(task: Task, arguments: Arguments) -> Solution:
     return on_any_device(solve_with, arguments)
 
 
+@on_each_device
 def _add_batch_axis(
     task: Task, size: int, mapped: list[Any], arguments: Arguments
 ) -> tuple[Solution, Solution]:

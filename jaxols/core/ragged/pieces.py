@@ -4,6 +4,7 @@ Their rows are cut into pieces of one length, which make an ordinary batch. Each
 up, and neighbours then merge in a tree.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import Any
 
@@ -17,21 +18,29 @@ from jaxols.core.ragged.running import across_lanes
 from jaxols.core.ragged.sources import Source, Step
 from jaxols.core.ragged.spans import Padded, gather
 from jaxols.core.ragged.task import Spans, Task
-from jaxols.core.solution import Solution
 
 
 def fit_spans(
-    source: Source, route: Any, spans: Spans, ridge: Any, pieces_at_least: int, into: Any = None
-) -> Solution:
-    """The `route` is `Pooled` or `Digest`. A regression without a piece stays as in `into`."""
+    source: Source,
+    route: Any,
+    spans: Spans,
+    ridge: Any,
+    pieces_at_least: int,
+    into: Any = None,
+    finish: Callable[..., Any] | None = None,
+) -> Any:
+    """The `route` is `Pooled` or `Digest`. A regression without a piece stays as in `into`.
+
+    `finish` takes the place of the route's `solve`.
+    """
     xp, task, total = source.xp, source.task, len(ridge)
     length = _piece_length(source, spans, total)
     pieces = xp.maximum(-(-spans.length // length), pieces_at_least)
     ends = pieces.cumsum()
     width = source.width(total + source.rows // length, length * (task.k + 1))
-    summarise, conclude = _steps(route)
+    summarise, conclude = _steps(route, finish or route.solve)
 
-    def one_round(first: Any, unfinished: Any) -> tuple[Any, Any, Solution]:
+    def one_round(first: Any, unfinished: Any) -> tuple[Any, Any, Any]:
         piece = first + xp.arange(width)
         owner = xp.searchsorted(ends, piece, "right")
         end, count, penalty = source.take((ends, pieces, ridge), owner)
@@ -58,7 +67,7 @@ def _piece_length(source: Source, spans: Spans, total: int) -> int:
 
 
 @cache
-def _steps(route: Any) -> tuple[Step, Step]:
+def _steps(route: Any, finish: Callable[..., Any]) -> tuple[Step, Step]:
     def summarise(task: Task, plan: Plan, rows: Padded) -> Any:
         with posed(*task.pose(rows.weighted()), plan) as problem:
             return route.of_batch(problem)
@@ -71,13 +80,13 @@ def _steps(route: Any) -> tuple[Step, Step]:
         parts: Any,
         fresh: Array,
         ridge: Array,
-    ) -> tuple[Any, Solution]:
+    ) -> tuple[Any, Any]:
         """Each piece with those before it, which may have begun in the round before."""
         with posed(*task.pose(stand_in), plan) as problem:
             joined = jax.tree.map(lambda *both: jnp.concatenate(both, -1), unfinished, parts)
             joined = across_lanes(joined, jnp.append(True, fresh), stop_early=True)
             merged = jax.tree.map(lambda leaf: leaf[..., 1:], joined)
             last = jax.tree.map(lambda leaf: leaf[..., -1:], joined)
-            return last, merged.solve(task, problem, ridge)
+            return last, finish(merged, task, problem, ridge)
 
     return summarise, conclude

@@ -108,22 +108,22 @@ class Pooled(NamedTuple):
         largest = None if self.largest is None else jnp.maximum(self.largest, diagonal(products))
         return Pooled(self.totals._replace(products=moved), anchor, largest)
 
+    def moments(self, problem: Problem, skipped: int = 0) -> Moments:
+        """Without the column of ones, if that is `skipped`."""
+        products, error = self.totals.products, rounding_error(problem, _CHAIN)
+        if self.largest is not None:
+            error *= jnp.fmax(largest(self.largest / diagonal(products), 0), 1)
+        return Moments(products[skipped:, skipped:-1], products[-1:, -1], error)
+
     def solve(self, task: Task, problem: Problem, ridge: Array) -> Solution:
         """Without an intercept the anchor must be zero."""
-        (tally, products, _), anchor, error = (
-            self.totals,
-            self.anchor,
-            rounding_error(problem, _CHAIN),
-        )
+        (tally, products, _), anchor = self.totals, self.anchor
         weight, skipped = products[0, 0], int(not task.options.intercept)
         if skipped:
             # The mean stands for a row in the search for a constant column.
             anchor = products[0, 1:] / weight
-        if self.largest is not None:
-            error *= jnp.fmax(largest(self.largest / diagonal(products), 0), 1)
-
         found = tally.survey(task, weight, anchor, ridge.astype(problem.dtype))
-        summed = Moments(products[skipped:, skipped:-1], products[-1:, -1], error)
+        summed = self.moments(problem, skipped)
         design, outcome = solve_moments(problem, found, summed, tally.rows)
         outcome = one_outcome(outcome)
         # The tally knows which rows are hopeless. Any other NaN may come from overflow.

@@ -25,6 +25,14 @@ class Tally(NamedTuple):
     counts: Array | None
     log_weight: Array | None
 
+    @staticmethod
+    def of(found: Survey) -> "Tally":
+        """Without the `broken` rows, which a survey does not look for."""
+        nobs, invalid = (
+            a.astype(found.weight.dtype) for a in (found.nobs, jnp.isnan(found.weight))
+        )
+        return Tally(nobs, jnp.zeros_like(nobs), invalid, None, found.log_weight)
+
     @property
     def nobs(self) -> Array:
         return self.rows if self.counts is None else self.counts

@@ -41,7 +41,8 @@ def tangent(
 
     def moved(values: dict[int, Array]) -> tuple[Sums, dict[str, Array]]:
         table, layout, ridge = structure.unflatten(values.get(i, a) for i, a in enumerate(leaves))
-        return _sums(point, _pool(task, table, layout, _centre(point)), finite(ridge))
+        totals = _pool(task, table, layout, _centre(point))
+        return _sums(point, lax.psum(totals, task.across), finite(ridge))
 
     with standard_promotion(), forms_for(cpu=False):
         spec, _ = task.pose(jax.tree.map(lambda leaf: leaf[None], arguments[0]))

@@ -25,6 +25,8 @@ class Task(NamedTuple):
     k: int
     min_rows: int = 1
     """A regression with fewer usable rows is `EMPTY`."""
+    across: tuple[str, ...] = ()
+    """As in `Spec`."""
 
     @property
     def p(self) -> int:

@@ -1,0 +1,238 @@
+"""`Accumulator`: all that a fit needs of the rows seen so far."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxols.boundary.inputs import Values, accept
+from jaxols.boundary.options import Missing, Options, check_options
+from jaxols.boundary.programs import compiled
+from jaxols.boundary.strided import Buffer, Shape, View
+from jaxols.boundary.transfer import any_jax, fresh, numpy_scope, own_transfers
+from jaxols.core import merging
+from jaxols.core.engine import on_any_device
+from jaxols.core.merging import Stored
+from jaxols.core.plan import PLANS, Plan
+from jaxols.core.problem import Operands, Problem, Spec, posed
+from jaxols.core.solution import Solution
+from jaxols.front.call import Call
+from jaxols.front.digests import digest_groups, digest_rows
+from jaxols.front.grouped import group_codes
+from jaxols.front.table import outcomes_last
+from jaxols.statistics.fit import Fit
+
+
+class Form(NamedTuple):
+    """What accumulators must have in common to merge. With groups, those are the last axis."""
+
+    options: Options
+    k: int
+    batch_shape: Shape
+    design_shape: Shape
+    many: bool
+    num_groups: int | None = None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False, repr=False)
+class Accumulator:
+    """The rows seen so far, as a triangular factor for each regression. See `accumulate`.
+
+    An immutable pytree whose size does not grow with the rows.
+    """
+
+    _stored: Stored
+    _rounding: Values
+    """The relative error that `X` came with, in the dtype of the results."""
+    _form: Form = field(metadata={"static": True})
+
+    def update(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        groups: Any = None,
+        weights: Any = None,
+        counts: Any = None,
+        mask: Any = None,
+    ) -> "Accumulator":
+        """A new accumulator that has seen these rows too. They may be any number, or none."""
+        form = self._form
+        if (groups is None) != (form.num_groups is None):
+            raise ValueError("groups must be given with every chunk of rows, or with none")
+        call = Call(form.options, X, y, 0.0, weights=weights, counts=counts, mask=mask)
+        return self.merge(of_call(call, groups, form.num_groups))
+
+    def merge(self, other: "Accumulator") -> "Accumulator":
+        """A new accumulator that has seen the rows of both."""
+        if not isinstance(other, Accumulator):
+            raise TypeError(f"other must be an Accumulator, got {type(other).__name__}")
+        _check_alike(self._form, other._form)
+        both = [self._stored, other._stored]
+        if (both[0].log_weight is None) != (both[1].log_weight is None):
+            both = [a._replace(log_weight=0 * a.nobs) if a.log_weight is None else a for a in both]
+        roundings = self._rounding, other._rounding
+        dtype = np.promote_types(*(rounding.dtype for rounding in roundings))
+        stored, rounding = _run(_merged, self._form, dtype, *both, *roundings)
+        return replace(self, _stored=stored, _rounding=rounding)
+
+    def fit(self, *, ridge: Any = 0.0) -> Fit:
+        """The `Fit` of all rows seen, with classical errors. `ridge` is one number."""
+        penalty = accept({"ridge": ridge})["ridge"].values
+        if penalty.ndim:
+            raise ValueError(f"ridge must be one number; got shape {penalty.shape}")
+        return Fit(solution_of(self, penalty), self._form.many, "classical")
+
+    def __repr__(self) -> str:
+        form = self._form
+        shape = form.batch_shape
+        shape = (*shape[:-2], *shape[:-3:-1]) if form.many and form.num_groups else shape
+        return f"Accumulator(batch_shape={shape}, columns={form.k})"
+
+
+def accumulate(
+    X: Any,
+    y: Any,
+    groups: Any = None,
+    num_groups: int | None = None,
+    *,
+    intercept: bool = True,
+    weights: Any = None,
+    counts: Any = None,
+    mask: Any = None,
+    missing: Missing = "propagate",
+) -> Accumulator:
+    """Start a fit whose rows come in chunks, or lie in different places.
+
+    Any split of the rows and any order of merging is as accurate as one call of `ols`, whose
+    arguments these are. Later chunks have the same columns and batch axes, and any length.
+
+    Args:
+        groups: An integer code for each row, `(n,)`, to fit each group as `grouped` does.
+        num_groups: The codes are below this. A row with any other is left out.
+
+    Example:
+        >>> first = accumulate([0, 1], [2, 3])
+        >>> first.update([2, 3, 4], [7, 8, 10]).fit().coef.round(6)
+        array([1.8, 2.1])
+    """
+    if (groups is None) != (num_groups is None):
+        raise ValueError(
+            "groups and num_groups go together, since one chunk cannot tell what groups the "
+            "others hold. Number the labels from zero, as pandas.Index.get_indexer does."
+        )
+    options = check_options(intercept, missing, "auto", statistics=True)
+    call = Call(options, X, y, 0.0, weights=weights, counts=counts, mask=mask)
+    return of_call(call, groups, num_groups)
+
+
+@own_transfers()
+def of_call(call: Call, groups: Any = None, num_groups: int | None = None) -> Accumulator:
+    spec, many = call.specify()
+    form = Form(spec.options, spec.k, spec.batch_shape, spec.design_shape, many)
+    if 0 in spec.batch_shape or num_groups == 0:
+        raise ValueError("An accumulator needs at least one regression")
+    if groups is None:
+        stored = digest_rows(call)
+    else:
+        codes, count = group_codes(call, groups, num_groups)
+        shape, stored = (*spec.batch_shape, count), digest_groups(call, codes, count)
+        form = form._replace(batch_shape=shape, design_shape=shape, num_groups=count)
+    X = call.arrays["X"]
+    is_narrow = jnp.issubdtype(X.dtype, jnp.floating) and X.dtype != np.float64
+    rounding = np.array(np.finfo(np.float32 if is_narrow else np.float64).eps, spec.dtype)
+    return Accumulator(stored, jnp.asarray(rounding) if call.in_jax else rounding, form)
+
+
+def solution_of(accumulator: Accumulator, ridge: Values) -> Solution:
+    """`ridge` broadcasts to the designs."""
+    rounding = accumulator._rounding
+    return _run(_solved, accumulator._form, rounding.dtype, accumulator._stored, rounding, ridge)
+
+
+def regrouped(accumulator: Accumulator, places: np.ndarray, count: int) -> Accumulator:
+    """Of NumPy arrays, with its first groups at these `places` among `count` groups."""
+    form = accumulator._form
+
+    def move(leaf: np.ndarray) -> np.ndarray:
+        by_group = leaf.reshape(*leaf.shape[:-1], -1, form.batch_shape[-1])
+        moved = np.zeros((*by_group.shape[:-1], count), leaf.dtype)
+        moved[..., places] = by_group[..., : len(places)]
+        return moved.reshape(*leaf.shape[:-1], -1)
+
+    shape = (*form.batch_shape[:-1], count)
+    wider = form._replace(batch_shape=shape, design_shape=shape, num_groups=count)
+    return Accumulator(jax.tree.map(move, accumulator._stored), accumulator._rounding, wider)
+
+
+def _check_alike(first: Form, second: Form) -> None:
+    meanings = {
+        "options": "intercept or missing",
+        "k": "number of columns",
+        "num_groups": "num_groups",
+        "many": "axis of outcomes",
+        "batch_shape": "batch shape",
+    }
+    for name, meaning in meanings.items():
+        a, b = getattr(first, name), getattr(second, name)
+        if a != b:
+            shown = "" if name in ("options", "many") else f": {a} and {b}"
+            raise ValueError(f"These rows differ from the earlier ones in their {meaning}{shown}")
+    if first.design_shape != second.design_shape:
+        raise ValueError(
+            "The regressions share their design and weights in one chunk, but not in the other. "
+            'Give each argument the same batch axes every time, or pass missing="drop".'
+        )
+
+
+def _run(step: Callable[..., Any], form: Form, dtype: np.dtype, *arrays: Any) -> Any:
+    if any_jax(jax.tree.leaves(arrays)):
+        with own_transfers():
+            return _with_plan(step, form, dtype, False, *fresh(arrays))
+    with numpy_scope():
+        return jax.tree.map(np.asarray, _with_plan(step, form, dtype, True, *fresh(arrays)))
+
+
+@compiled(static=4, regions=300)
+def _with_plan(
+    step: Callable[..., Any], form: Form, dtype: np.dtype, on_host: bool, *arrays: Any
+) -> Any:
+    widest, whole = (jax.dtypes.canonicalize_dtype(kind) for kind in (float, int))
+    dtype = jax.dtypes.canonicalize_dtype(dtype)
+
+    def with_plan(plan: Plan, arrays: tuple[Any, ...]) -> Any:
+        with posed(*_stand_in(form, dtype, whole), plan) as problem:
+            return step(problem, form, widest, *arrays)
+
+    return with_plan(PLANS["cpu"], arrays) if on_host else on_any_device(with_plan, arrays)
+
+
+def _stand_in(form: Form, dtype: np.dtype, count_dtype: np.dtype) -> tuple[Spec, Operands[Buffer]]:
+    """A problem that has the accumulator's shapes, and no values."""
+    n, designs = form.k + 2, form.design_shape
+    shapes = (*designs, n, form.k), (*form.batch_shape, n), designs
+    views = Operands(*(View(shape, (0,) * len(shape)) for shape in shapes))
+    options = form.options._replace(drop_missing=False)
+    return Spec(views, options, dtype, count_dtype), Operands(*[Buffer(np.zeros(1))] * 3)
+
+
+def _merged(
+    problem: Problem, _: Form, widest: np.dtype, first: Stored, second: Stored, *roundings: Array
+) -> tuple[Stored, Array]:
+    merged = merging.merge(problem.plan, first.load(problem.dtype), second.load(problem.dtype))
+    return Stored.of(merged, widest), jnp.maximum(*roundings)
+
+
+def _solved(
+    problem: Problem, form: Form, _: np.dtype, stored: Stored, rounding: Array, ridge: Array
+) -> Solution:
+    problem.data_eps = jnp.maximum(rounding, float(np.finfo(stored.mean.dtype).eps) ** 2)
+    ridge = jnp.broadcast_to(ridge, form.design_shape).reshape(math.prod(form.design_shape))
+    solution = merging.solve(problem, stored.load(problem.dtype), ridge)
+    return outcomes_last(solution) if form.many and form.num_groups else solution
