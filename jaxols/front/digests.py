@@ -118,7 +118,7 @@ def _piece(call: Call, start: int, length: int, masked: bool) -> Call:
     axis = call.arrays["ridge"].ndim
     first = max(min(start, call.arrays["y"].shape[axis] - length), 0)
 
-    def cut(array: np.ndarray) -> np.ndarray:
+    def cut(array: Any) -> np.ndarray:
         part = array[(*[slice(None)] * axis, slice(first, first + length))]
         # Strides are compiled in, so they must not depend on the length of the whole.
         return part if part.flags.forc else part.copy("K")
