@@ -4,10 +4,12 @@ import doctest
 import gc
 import importlib
 import pkgutil
+import re
 import subprocess
 import sys
 import weakref
 from collections import OrderedDict
+from pathlib import Path
 
 import numpy as np
 
@@ -35,6 +37,14 @@ def test_no_global_setting_is_changed_and_no_optional_library_imported():
     command = [sys.executable, "-W", "error", "-c", FRESH_PROCESS]
     finished = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert finished.returncode == 0, finished.stderr
+
+
+def test_imports_point_down_the_layers():
+    layers = ["boundary", "core", "statistics", "front", "resampling", "frames", "plot"]
+    for path in Path(jaxols.__file__).parent.glob("*/**/*.py"):
+        own = path.relative_to(Path(jaxols.__file__).parent).parts[0]
+        used = re.findall(r"^ *(?:from|import) jaxols\b\.?(\w*)", path.read_text("utf-8"), re.M)
+        assert set(used) <= set(layers[: layers.index(own) + 1]), path
 
 
 def test_old_programs_are_freed(monkeypatch):

@@ -30,6 +30,8 @@ def ols(
     A regression that fails raises nothing and leaves the others alone: see `Fit.status`. Of
     collinear columns the later one is dropped, and its coefficient is NaN.
 
+    Arrays may be sharded JAX arrays, Dask arrays, or NumPy arrays that are mapped from a file.
+
     Args:
         X: The predictors, `(..., n, k)`, or `(n,)` for one. Leading axes are the batch, and
             broadcast against those of the other arguments.

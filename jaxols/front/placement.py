@@ -12,6 +12,8 @@ from jaxols.front.sharded import mesh_of, on_shards
 
 # Past this many columns, merging the pieces would take longer than making them.
 _MOST_STREAMED = 128
+# Past this many rows, whole regressions are too coarse a step to count or to interrupt.
+_LONG = 1 << 22
 
 
 def solve(call: Call) -> tuple[Solution, bool]:
@@ -28,7 +30,8 @@ def solve(call: Call) -> tuple[Solution, bool]:
         return on_shards(call.laid_out(), mesh, _on_one_device, None, _rows_merge(spec)), many
     if call.arrays["X"].size + call.arrays["y"].size >= SLOW_VALUES:
         spec, many = call.specify()
-        if _rows_merge(spec) and spec.k <= _MOST_STREAMED and share_out(spec) is None:
+        is_long = spec.n >= _LONG or share_out(spec) is None
+        if is_long and spec.k <= _MOST_STREAMED and _rows_merge(spec):
             return _streamed(call.laid_out()), many
     return call.solve()
 
