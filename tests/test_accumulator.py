@@ -8,6 +8,7 @@ from functools import reduce
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -132,10 +133,10 @@ def test_chunks_of_any_length_share_their_programs(rng):
 def test_a_long_scan_in_32_bits_loses_nothing(rng):
     X, y = regressions(rng, (), n=5000 * 8, dtype=np.float32)
     X += 1000
-    counts = np.full(8, 1001)
+    by_row = {"counts": np.full(8, 1001), "weights": np.full(8, 2, np.float32)}
 
     def step(so_far, chunk):
-        return so_far.update(*chunk, counts=counts), None
+        return so_far.update(*chunk, **by_row), None
 
     start = accumulate(np.empty((0, K)), np.empty(0))
     with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
@@ -152,6 +153,29 @@ def test_jax_arrays_give_jax_arrays(rng):
     fit = accumulate(jnp.asarray(X[:9]), y[:9]).update(X[9:], y[9:]).fit()
     assert isinstance(fit.coef, jax.Array)
     assert_fit(fit, exact_fit(X, y, dropped=[2]), 1e-5)
+
+
+def test_vmap_works_and_grad_is_refused(rng):
+    X, y = regressions(rng, dtype=np.float32)
+
+    def coef(y):
+        return accumulate(X[0], y).fit().coef
+
+    assert_close(jax.vmap(coef)(y), exact_fits(X[0], y).coef, 1e-6, 1)
+    with pytest.raises(TypeError, match="no derivatives"):
+        jax.jacobian(coef)(y[0])
+
+
+def test_tables_and_masked_arrays(rng):
+    X, Y = regressions(rng, (), outcomes=M)
+    table, hidden = pd.DataFrame(X, columns=[*"abc"]), np.arange(N * M).reshape(N, M) == N * M - 1
+    first = accumulate(table[:12], np.ma.array(Y[:12]))
+    rest = np.ma.array(Y[12:], mask=hidden[12:])
+    assert_fit(first.update(table[12:], rest).fit(), exact_fits(X, Y.T, weights=~hidden.T))
+    with pytest.raises(ValueError, match="another order"):
+        first.update(table[12:][[*"bac"]], rest)
+    with pytest.raises(ValueError, match="different indexes"):
+        accumulate(table, Y, pd.Series(np.zeros(N, int))[::-1], 1)
 
 
 def test_a_long_file_streams_through_with_a_bar(rng, tmp_path, monkeypatch):

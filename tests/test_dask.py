@@ -78,7 +78,7 @@ def assert_tables(got, wanted):
 
 @pytest.mark.filterwarnings("ignore::jaxols.FitWarning")
 def test_groups_levels_and_transforms_are_those_of_the_whole(data):
-    formula = "y + v ~ center(x) + scale(center(z) ** 2) + f"
+    formula = "y + v ~ center(x) + scale(center(z) > 0) + f"
     options = {"by": "g", "weights": "w", "cov": "HC1"}
     model, wanted = lm(formula, in_partitions(data), **options), lm(formula, data, **options)
     assert model.terms[-2:] == ["f[T.u]", "f[T.w]"]
@@ -114,12 +114,25 @@ def test_one_model_with_clusters(data):
         ("y ~ poly(x, 2)", {}, r"poly\(x, 2\) learns from all rows"),
         ("y ~ I(x - x.mean())", {}, "depends on the other rows"),
         ("I(y.diff()) ~ x", {}, "depends on the other rows"),
-        ("y ~ missing", {}, "no column 'missing'"),
+        ("y ~ I(year - year.min())", {}, "depends on the other rows"),
+        ("y ~ I(z.fillna(z.mean()))", {}, "depends on the other rows"),
+        ("y ~ firn", {}, "Did you mean 'firm'"),
     ],
 )
 def test_what_cannot_be_honoured_is_refused(data, formula, options, message):
     with pytest.raises(ValueError, match=message):
-        lm(formula, dd.from_pandas(data, 3), **options)
+        lm(formula, dd.from_pandas(data.assign(year=np.arange(240) // 80), 3), **options)
+
+
+def test_categories_keep_their_order_though_partitions_have_their_own(data):
+    def read(start):
+        part = data.iloc[start : start + 120]
+        return part.assign(f=pd.Categorical(part.f, sorted(set(part.f), reverse=True)))
+
+    table = dd.from_map(read, [0, 120], meta=read(0).iloc[:0]).astype({"g": "category"})
+    mean = table.x.mean()  # noqa: F841
+    assert_tables(*(lm("y ~ I(x - 2) + z + f", t).tidy() for t in (table, table.compute())))
+    assert_allclose(lm("y ~ I(x - mean)", table).fit.coef[0], data.y.mean())
 
 
 def test_nothing_is_collected_in_silence(rng):

@@ -28,7 +28,7 @@ def accept(arguments: Mapping[str, Any], dask: bool = False) -> dict[str, Input]
         if not dask:
             refuse_dask(name, value)
         elif is_dask(value):
-            _check_blocks(name, value)
+            check_blocks(name, value)
         if is_pandas(value):
             value = _from_pandas(name, value)
         elif is_polars(value):
@@ -120,7 +120,7 @@ def refuse_dask(name: str, value: Any) -> None:
         )
 
 
-def _check_blocks(name: str, value: Any) -> None:
+def check_blocks(name: str, value: Any) -> None:
     if not hasattr(value, "chunks"):
         raise TypeError(
             f"{name} must be a Dask array; use lm, or {name}.to_dask_array(lengths=True)"

@@ -81,6 +81,19 @@ def on_any_device[T, R](function: Callable[[Plan, T], R], arguments: T) -> R:
     )
 
 
+def without_derivatives[T, R](function: Callable[[Plan, T], R], arguments: T) -> R:
+    """`on_any_device`, for an accumulator. `vmap` would retrace its 64-bit steps in 32 bits."""
+
+    def refuse(*_: Any) -> Any:
+        raise TypeError("An accumulator has no derivatives; differentiate ols on sharded arrays")
+
+    one_by_one = jax.custom_jvp(
+        jax.custom_batching.sequential_vmap(partial(on_any_device, function))
+    )
+    one_by_one.defjvp(refuse)
+    return one_by_one(arguments)
+
+
 @on_each_device
 def _add_batch_axis(
     spec: Spec, size: int, mapped: list[Any], buffers: Operands[Buffer]

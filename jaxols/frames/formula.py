@@ -94,9 +94,6 @@ class Formula:
     def refuse_looking_ahead(self, table: Table, time: np.ndarray) -> None:
         leaks.refuse_looking_ahead(self.evaluator, self.factors, table, time)
 
-    def refuse_mixing_rows(self, table: Table) -> None:
-        leaks.refuse_mixing_rows(self.evaluator, self.factors, table)
-
     def refuse_learning_anew(self, table: Table) -> None:
         leaks.refuse_learning_anew(self.evaluator, factors_of(self._terms), table)
 

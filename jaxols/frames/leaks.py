@@ -8,8 +8,11 @@ import numpy as np
 import pandas as pd
 from formulaic.parser.types import Factor
 
-from jaxols.frames.factors import Evaluator
+from jaxols.frames.factors import Evaluator, Lag
 from jaxols.frames.table import Table
+
+type SpotChecks = tuple[np.ndarray, dict[str, np.ndarray]]
+"""A few rows, and the values of each expression in them."""
 
 
 def refuse_looking_ahead(
@@ -38,16 +41,43 @@ def refuse_learning_anew(evaluator: Evaluator, factors: list[Factor], table: Tab
             )
 
 
-def refuse_mixing_rows(evaluator: Evaluator, factors: list[Factor], table: Table) -> None:
-    """Of a table in partitions, each row's value must be the same whichever others it is with."""
-    rows = np.arange(table.rows)
-    for factor in _expressions(factors):
-        parts = [rows[:1], rows[-1:], rows[len(rows) // 2 :]]
+def spot_checks(evaluator: Evaluator, factors: list[Factor], table: Table) -> SpotChecks:
+    """Of one partition, whose expressions must give a row the same whichever others it is with."""
+    rows, expressions = np.arange(table.rows), _expressions(factors)
+    columns = (table.labels(name).isna().to_numpy() for name in table.names if expressions)
+    lacking = [int(absent.argmax()) for absent in columns if absent.any()]
+    few = np.unique([*rows[:1], *rows[-1:], *lacking]).astype(int)
+    parts = [*few[:, None], rows[len(rows) // 2 :]]
+    for factor in expressions:
         if not _same_in_parts(evaluator, factor, table, parts, may_be_unknown=False):
-            raise ValueError(
-                f"{evaluator.aliases.restore(factor.expr)} depends on the other rows, which on "
-                "Dask lie in other partitions. Use center() or scale(), or make it a column."
-            )
+            raise _mixes_rows(evaluator, factor)
+    values = {f.expr: _evaluated(evaluator, f, table, few) for f in expressions if len(few)}
+    return few if expressions else few[:0], values
+
+
+def refuse_mixing_rows(
+    evaluator: Evaluator, factors: list[Factor], table: Table, values: dict[str, np.ndarray]
+) -> None:
+    """The `spot_checks` of all partitions must hold with their rows side by side, too."""
+    for factor in _expressions(factors) if table.rows else ():
+        together = _evaluated(evaluator, factor, table, slice(None))
+        if not _agree(values[factor.expr], together, may_be_unknown=False):
+            raise _mixes_rows(evaluator, factor)
+
+
+def _mixes_rows(evaluator: Evaluator, factor: Factor) -> ValueError:
+    return ValueError(
+        f"{evaluator.aliases.restore(factor.expr)} depends on the other rows, which on Dask lie "
+        "in other partitions. Use center() or scale(), or make it a column."
+    )
+
+
+def _evaluated(
+    evaluator: Evaluator, factor: Factor, table: Table, rows: Any, lag: Lag = pd.Series.shift
+) -> np.ndarray:
+    trial = copy.copy(evaluator)
+    trial.state = copy.deepcopy(evaluator.state)
+    return pd.DataFrame(trial.evaluate(factor, table, lag, rows).values.__wrapped__).to_numpy()
 
 
 def _expressions(factors: list[Factor]) -> list[Factor]:
@@ -63,10 +93,7 @@ def _same_in_parts(
         return pd.Series(data)
 
     def evaluate(rows: Any) -> np.ndarray:
-        trial = copy.copy(evaluator)
-        trial.state = copy.deepcopy(evaluator.state)
-        values = trial.evaluate(factor, table, unmoved, rows).values.__wrapped__
-        return pd.DataFrame(values).to_numpy()
+        return _evaluated(evaluator, factor, table, rows, unmoved)
 
     if table.rows < 2 or len(whole := evaluate(slice(None))) != table.rows:
         return True

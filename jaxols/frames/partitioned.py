@@ -8,13 +8,15 @@ import jax
 import numpy as np
 import pandas as pd
 
+from jaxols.boundary.inputs import is_dask
 from jaxols.boundary.options import Missing, Options, check_options
 from jaxols.core.solution import Solution
+from jaxols.frames import leaks
 from jaxols.frames.formula import Formula
 from jaxols.frames.keys import Keys, positions_in
 from jaxols.frames.model import Model
 from jaxols.frames.setup import Request, Setup
-from jaxols.frames.survey import survey
+from jaxols.frames.survey import stacked, survey
 from jaxols.frames.table import Table
 from jaxols.front.accumulator import Accumulator, of_call, regrouped, solution_of
 from jaxols.front.blocks import in_a_tree, task
@@ -23,8 +25,6 @@ from jaxols.front.covariances import HAC, Cluster, errors_of_codes
 from jaxols.front.digests import added, second_sums, with_robust_errors
 from jaxols.front.table import second_sums_of_groups
 from jaxols.statistics.fit import Fit
-
-_ROWS_TRIED = 1000
 
 
 class PartitionedModel(Model):
@@ -64,36 +64,31 @@ class _Digested(NamedTuple):
     clusters: pd.Series | None
     rows: int
     dropped: int
+    tried: pd.DataFrame
+    values: dict[str, np.ndarray]
+    """These two are the `spot_checks`."""
 
     def merge(self, other: "_Digested") -> "_Digested":
         keys, clusters, both = self.keys, self.clusters, [self.accumulator, other.accumulator]
         if len(keys.columns) and not keys.equals(other.keys):
-            tables = [part for part in (keys, other.keys) if len(part)] or [keys]
-            groups = Keys(Table("data", pd.concat(tables, ignore_index=True)), keys.columns)
+            groups = Keys(Table("data", stacked(keys, other.keys)), keys.columns)
             places, keys = np.split(groups.codes, [len(keys)]), _one_row_each(groups)
             both = [regrouped(both[i], places[i], _spare(groups.count)) for i in (0, 1)]
         if clusters is not None:
             clusters = pd.concat([clusters, other.clusters]).drop_duplicates()
         totals = self.rows + other.rows, self.dropped + other.dropped
-        return _Digested(keys, Accumulator.merge(*both), clusters, *totals)
+        parts = [part.values for part in (self, other) if part.values] or [{}]
+        values = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        tried = stacked(self.tried, other.tried)
+        return _Digested(keys, Accumulator.merge(*both), clusters, *totals, tried, values)
 
 
 def fit_partitions(text: str, data: Any, request: Request, variables: Mapping[str, Any]) -> Model:
-    if not hasattr(data, "columns"):
+    if not hasattr(data, "columns") or data.ndim != 2:
         raise TypeError(f"data must be a table, got {type(data).__name__}")
     _refuse_options(request)
-    named = {name for names in request.columns().values() for name in names}
-    # Only what the formula names travels to the workers.
-    words = set(re.findall(r"\w+", text))
-    own = {
-        name: variables[name] for name in words if name in variables and name not in data.columns
-    }
-    formula = request.formula(text, data.columns, own)
-    written = " ".join(formula.evaluator.aliases.restore(f.expr) for f in formula.factors)
-    if re.search(r"\blag\(", written):
-        raise ValueError("lag() reads rows of other partitions, so it cannot be used with Dask")
-    needed = [name for name in data.columns if name in named or str(name) in written]
-    partitions = data[needed or list(data.columns)].to_delayed()
+    formula = request.formula(text, data.columns, _to_ship(text, data.columns, variables))
+    partitions = data[_needed(formula, request, data.columns)].to_delayed()
 
     def everywhere(
         function: Callable[..., Any], merge: Callable[..., Any], *fixed: Any, first: bool = False
@@ -102,8 +97,9 @@ def fit_partitions(text: str, data: Any, request: Request, variables: Mapping[st
         return in_a_tree(merge, list(map(task(function, *fixed), chosen))).compute()
 
     setup = Setup(formula, survey(formula, request, everywhere), request)
-    formula.refuse_mixing_rows(setup.table)
     digested = everywhere(_digest, _Digested.merge, formula, request)
+    tried = Table("data", digested.tried)
+    leaks.refuse_mixing_rows(formula.evaluator, formula.factors, tried, digested.values)
     if setup.keys.names:
         setup.table = Table("data", digested.keys)
         setup.keys = Keys(setup.table, setup.keys.names)
@@ -129,6 +125,31 @@ def _refuse_options(request: Request) -> None:
         raise ValueError("HAC needs the rows in order, so it cannot be used with Dask")
     if isinstance(request.cov, Cluster) and (request.cov.ids2 or request.by):
         raise ValueError("On Dask, a Cluster has one column and cannot be combined with by")
+
+
+def _to_ship(text: str, columns: Any, variables: Mapping[str, Any]) -> dict[str, Any]:
+    """The caller's variables that the formula names. Each task would compute a lazy one anew."""
+    names = set(re.findall(r"\w+", text)) - set(columns)
+    own = {name: variables[name] for name in names if name in variables}
+    for name, value in own.items():
+        if is_dask(value) and getattr(value, "ndim", 0):
+            raise TypeError(f"{name} is a Dask collection; make it a column, with data.assign")
+    return {name: value.compute() if is_dask(value) else value for name, value in own.items()}
+
+
+def _needed(formula: Formula, request: Request, columns: Any) -> list[str]:
+    restore, every = formula.evaluator.aliases.restore, Table("data", pd.DataFrame(columns=columns))
+    written = " ".join(restore(factor.expr) for factor in formula.factors)
+    if re.search(r"\blag\(", written):
+        raise ValueError("lag() reads rows of other partitions, so it cannot be used with Dask")
+    named = [name for names in request.columns().values() for name in names]
+    # A misspelt name is looked for among all columns, before most of them are left out.
+    for name in named + [
+        f.expr for f in formula.factors if f.expr == restore(f.expr) and f.expr.isidentifier()
+    ]:
+        every.series(name)
+    found = [n for n in every.names if re.search(rf"(?<!\w){re.escape(n)}(?!\w)", written)]
+    return [name for name in every.names if name in named + found] or every.names
 
 
 def _spare(count: int) -> int:
@@ -160,7 +181,7 @@ def _call(setup: Setup, cov: Any) -> Call:
 
 
 def _digest(formula: Formula, request: Request, partition: pd.DataFrame) -> _Digested:
-    formula.refuse_mixing_rows(Table("data", partition.iloc[:_ROWS_TRIED]))
+    few, values = leaks.spot_checks(formula.evaluator, formula.factors, Table("data", partition))
     setup = Setup(formula, partition, request, learnt=True)
     call, groups, clusters = _call(setup, "classical"), setup.keys, None
     if groups.names:
@@ -169,7 +190,9 @@ def _digest(formula: Formula, request: Request, partition: pd.DataFrame) -> _Dig
         keys, accumulator = pd.DataFrame(), of_call(call)
     if isinstance(request.cov, Cluster):
         clusters = setup.table.labels(request.cov.ids).dropna().drop_duplicates()
-    return _Digested(keys, accumulator, clusters, setup.table.rows, setup.dropped)
+    return _Digested(
+        keys, accumulator, clusters, setup.table.rows, setup.dropped, partition.iloc[few], values
+    )
 
 
 def _sums(

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import union_categoricals
 
 from jaxols.frames.factors import Spread, Watching
 from jaxols.frames.formula import Formula
@@ -28,9 +29,18 @@ class _Seen(NamedTuple):
 
     def merge(self, other: "_Seen") -> "_Seen":
         spreads = {key: spread.merge(other.spreads[key]) for key, spread in self.spreads.items()}
-        witnesses = [part.witnesses for part in (self, other) if len(part.witnesses)]
-        joined = pd.concat(witnesses or [self.witnesses], ignore_index=True)
+        joined = stacked(self.witnesses, other.witnesses)
         return _Seen(spreads, joined, self.has_levels or other.has_levels)
+
+
+def stacked(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    """As Dask would join them: categories keep their order, though each part has its own."""
+    parts = [part for part in (first, second) if len(part)] or [first]
+    joined = pd.concat(parts, ignore_index=True)
+    for name, dtype in joined.dtypes.items():
+        if dtype != "category" and all(part[name].dtype == "category" for part in parts):
+            joined[name] = union_categoricals([part[name] for part in parts], ignore_order=True)
+    return joined
 
 
 def survey(formula: Formula, request: Request, everywhere: Everywhere) -> pd.DataFrame:
@@ -41,7 +51,12 @@ def survey(formula: Formula, request: Request, everywhere: Everywhere) -> pd.Dat
     # A transform of a transform learns in the round after that one.
     while True:
         seen = everywhere(_look, _Seen.merge, formula, request)
-        ready = {key: spread for key, spread in seen.spreads.items() if spread.count}
+        ready = {
+            (expression, call): spread
+            for (expression, call), spread in seen.spreads.items()
+            if spread.count
+            and not any(inner in call and inner != call for _, inner in seen.spreads)
+        }
         if not ready:
             return seen.witnesses
         for (expression, call), spread in ready.items():

@@ -8,6 +8,8 @@ import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 
+from jaxols.boundary.inputs import is_dask
+
 _NUMBERS = {"floating", "integer", "mixed-integer-float", "decimal", "boolean", "empty"}
 
 
@@ -17,6 +19,7 @@ class Table:
         if not isinstance(frame, nw.DataFrame):
             kind, is_lazy = type(data).__name__, isinstance(frame, nw.LazyFrame)
             hint = " Collect it first." if is_lazy else ""
+            hint = f" On Dask, use {name}.map_partitions." if is_dask(data) else hint
             raise TypeError(f"{name} must be a pandas, Polars or PyArrow table, got {kind}.{hint}")
         # A view, so that later changes to a pandas table do not reach a model.
         self.name, self.frame, self.rows = name, frame[: len(frame) + 1], len(frame)

@@ -1,7 +1,7 @@
 """`Accumulator`: all that a fit needs of the rows seen so far."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -10,20 +10,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxols.boundary.inputs import Values, accept
+from jaxols.boundary.inputs import Values, accept, check_indexes, column_names
 from jaxols.boundary.options import Missing, Options, check_options
 from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer, Shape, View
 from jaxols.boundary.transfer import any_jax, fresh, numpy_scope, own_transfers
 from jaxols.core import merging
-from jaxols.core.engine import on_any_device
+from jaxols.core.engine import without_derivatives
 from jaxols.core.merging import Stored
 from jaxols.core.plan import PLANS, Plan
 from jaxols.core.problem import Operands, Problem, Spec, posed
 from jaxols.core.solution import Solution
 from jaxols.front.call import Call
-from jaxols.front.digests import digest_groups, digest_rows
+from jaxols.front.digests import digest_groups, digest_rows, merged_across
 from jaxols.front.grouped import group_codes
+from jaxols.front.sharded import mesh_of, on_shards_of_rows
 from jaxols.front.table import outcomes_last
 from jaxols.statistics.fit import Fit
 
@@ -37,6 +38,8 @@ class Form(NamedTuple):
     design_shape: Shape
     many: bool
     num_groups: int | None = None
+    names: tuple[tuple[Hashable, ...], ...] = ((), ())
+    """Of the columns of `X` and of `y`, if they came in tables."""
 
 
 @jax.tree_util.register_dataclass
@@ -66,21 +69,20 @@ class Accumulator:
         form = self._form
         if (groups is None) != (form.num_groups is None):
             raise ValueError("groups must be given with every chunk of rows, or with none")
-        call = Call(form.options, X, y, 0.0, weights=weights, counts=counts, mask=mask)
-        return self.merge(of_call(call, groups, form.num_groups))
+        by_row = {"weights": weights, "counts": counts, "mask": mask}
+        return self.merge(_of_chunk(form.options, X, y, groups, form.num_groups, by_row))
 
     def merge(self, other: "Accumulator") -> "Accumulator":
         """A new accumulator that has seen the rows of both."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"other must be an Accumulator, got {type(other).__name__}")
         _check_alike(self._form, other._form)
-        both = [self._stored, other._stored]
-        if (both[0].log_weight is None) != (both[1].log_weight is None):
-            both = [a._replace(log_weight=0 * a.nobs) if a.log_weight is None else a for a in both]
+        both = self._stored, other._stored
         roundings = self._rounding, other._rounding
         dtype = np.promote_types(*(rounding.dtype for rounding in roundings))
         stored, rounding = _run(_merged, self._form, dtype, *both, *roundings)
-        return replace(self, _stored=stored, _rounding=rounding)
+        names = tuple(a or b for a, b in zip(self._form.names, other._form.names, strict=True))
+        return Accumulator(stored, rounding, self._form._replace(names=names))
 
     def fit(self, *, ridge: Any = 0.0) -> Fit:
         """The `Fit` of all rows seen, with classical errors. `ridge` is one number."""
@@ -128,8 +130,20 @@ def accumulate(
             "others hold. Number the labels from zero, as pandas.Index.get_indexer does."
         )
     options = check_options(intercept, missing, "auto", statistics=True)
-    call = Call(options, X, y, 0.0, weights=weights, counts=counts, mask=mask)
-    return of_call(call, groups, num_groups)
+    by_row = {"weights": weights, "counts": counts, "mask": mask}
+    return _of_chunk(options, X, y, groups, num_groups, by_row)
+
+
+def _of_chunk(
+    options: Options, X: Any, y: Any, groups: Any, num_groups: int | None, by_row: dict[str, Any]
+) -> Accumulator:
+    call = Call(options, X, y, 0.0, **by_row)
+    check_indexes({"X": X, "y": y, **by_row, "groups": groups})
+    if np.ma.isMaskedArray(y):
+        # Whether outcomes share their design must not depend on what this chunk happens to hide.
+        call.arrays.setdefault("y_mask", np.ones(y.shape, bool))
+    whole, names = of_call(call, groups, num_groups), (tuple(column_names(t) or ()) for t in (X, y))
+    return replace(whole, _form=whole._form._replace(names=tuple(names)))
 
 
 @own_transfers()
@@ -138,16 +152,34 @@ def of_call(call: Call, groups: Any = None, num_groups: int | None = None) -> Ac
     form = Form(spec.options, spec.k, spec.batch_shape, spec.design_shape, many)
     if 0 in spec.batch_shape or num_groups == 0:
         raise ValueError("An accumulator needs at least one regression")
-    if groups is None:
-        stored = digest_rows(call)
-    else:
-        codes, count = group_codes(call, groups, num_groups)
-        shape, stored = (*spec.batch_shape, count), digest_groups(call, codes, count)
+    count, codes = None, {}
+    if groups is not None:
+        codes["groups"], count = group_codes(call, groups, num_groups)
+        shape = (*spec.batch_shape, count)
         form = form._replace(batch_shape=shape, design_shape=shape, num_groups=count)
+    if (mesh := mesh_of(call.arrays.values())) is not None:
+        stored = on_shards_of_rows(call.laid_out(), mesh, _on_one_device, count, **codes)
+    else:
+        stored = _digest(count, call, **codes)
     X = call.arrays["X"]
     is_narrow = jnp.issubdtype(X.dtype, jnp.floating) and X.dtype != np.float64
     rounding = np.array(np.finfo(np.float32 if is_narrow else np.float64).eps, spec.dtype)
     return Accumulator(stored, jnp.asarray(rounding) if call.in_jax else rounding, form)
+
+
+def _digest(count: int | None, call: Call, groups: Any = None) -> Stored:
+    stored = digest_rows(call) if count is None else digest_groups(call, groups, count)
+    # Weights may come with a later chunk, and the carry of a scan must keep its structure.
+    return stored._replace(log_weight=0 * stored.nobs) if stored.log_weight is None else stored
+
+
+def _on_one_device(count: int | None, call: Call, groups: Any = None) -> Stored:
+    axes, alone = call.across, Call.checked(call.options, call.errors, call.arrays)
+    return (
+        merged_across(_digest(count, alone, groups), axes)
+        if axes
+        else _digest(count, alone, groups)
+    )
 
 
 def solution_of(accumulator: Accumulator, ridge: Values) -> Solution:
@@ -184,6 +216,9 @@ def _check_alike(first: Form, second: Form) -> None:
         if a != b:
             shown = "" if name in ("options", "many") else f": {a} and {b}"
             raise ValueError(f"These rows differ from the earlier ones in their {meaning}{shown}")
+    for own, new in zip(first.names, second.names, strict=True):
+        if any(a != b and b in own for a, b in zip(own, new, strict=False)):
+            raise ValueError(f"The columns {list(own)} have come in another order: {list(new)}")
     if first.design_shape != second.design_shape:
         raise ValueError(
             "The regressions share their design and weights in one chunk, but not in the other. "
@@ -192,6 +227,7 @@ def _check_alike(first: Form, second: Form) -> None:
 
 
 def _run(step: Callable[..., Any], form: Form, dtype: np.dtype, *arrays: Any) -> Any:
+    form = form._replace(names=())
     if any_jax(jax.tree.leaves(arrays)):
         with own_transfers():
             return _with_plan(step, form, dtype, False, *fresh(arrays))
@@ -210,7 +246,7 @@ def _with_plan(
         with posed(*_stand_in(form, dtype, whole), plan) as problem:
             return step(problem, form, widest, *arrays)
 
-    return with_plan(PLANS["cpu"], arrays) if on_host else on_any_device(with_plan, arrays)
+    return with_plan(PLANS["cpu"], arrays) if on_host else without_derivatives(with_plan, arrays)
 
 
 def _stand_in(form: Form, dtype: np.dtype, count_dtype: np.dtype) -> tuple[Spec, Operands[Buffer]]:

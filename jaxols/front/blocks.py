@@ -79,7 +79,7 @@ def _common_chunks(call: Call, spec: Spec) -> list[tuple[int, ...]]:
         for axis, length in enumerate((*spec.batch_shape, spec.n))
     ]
     # Only a wide design's own rows give its solution of least norm.
-    return [*chunks[:-1], (spec.n,)] if spec.wide else chunks
+    return [*chunks[:-1], (spec.n,)] if spec.wide or spec.void else chunks
 
 
 def _blocks(array: Any, chunks: list[tuple[int, ...]]) -> np.ndarray:

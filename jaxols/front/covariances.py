@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.boundary.inputs import Values, accept, is_dask
+from jaxols.boundary.inputs import Values, check_blocks, is_dask
 from jaxols.boundary.labels import as_codes, check_concrete, encode, rank
 from jaxols.boundary.options import check_broadcast, check_choice, check_count
 from jaxols.boundary.transfer import (
@@ -141,9 +141,10 @@ def _clustered_in_blocks(cov: Cluster) -> Errors:
 
     if cov.ids2 is not None:
         raise ValueError("A two-way Cluster cannot be used with Dask")
-    ids: Any = accept({"ids": cov.ids}, dask=True)["ids"].values
+    ids = cov.ids
+    check_blocks("ids", ids)
     if cov.num_clusters is None:
-        known = da.unique(ids[ids == ids] if ids.dtype.kind == "f" else ids).compute()
+        known = da.unique(ids[ids == ids] if ids.dtype.kind in "fmM" else ids).compute()
         size = len(known)
         code: Any = partial(_positions, known)
     else:

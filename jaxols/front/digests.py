@@ -27,7 +27,7 @@ from jaxols.boundary.transfer import (
 from jaxols.core import merging
 from jaxols.core.derivatives.extra import sums_of_rows
 from jaxols.core.eager import ONE_THREAD
-from jaxols.core.engine import on_any_device
+from jaxols.core.engine import without_derivatives
 from jaxols.core.loops import forms_for
 from jaxols.core.merging import Stored
 from jaxols.core.plan import PLANS, Plan
@@ -77,6 +77,18 @@ def digest_groups(call: Call, codes: Any, count: int) -> Stored:
         stored = digest_table(HostSource(task, table), layout, ridge)
         stored = jax.tree.map(lambda leaf: np.moveaxis(leaf[:regressions], 0, -1), stored)
     return _placed(call, given, stored)
+
+
+def merged_across(stored: Stored, axes: tuple[str, ...]) -> Stored:
+    """Inside `shard_map`: this device's digests with those of the others along the `axes`."""
+    widest = stored.mean.dtype
+
+    def with_plan(plan: Plan, stored: Stored) -> Stored:
+        dtype = np.dtype(np.float64) if plan.float64 else widest
+        with jax.enable_x64(dtype == np.float64), standard_promotion(), forms_for(cpu=plan.cpu):
+            return Stored.of(merging.merge_across(plan, stored.load(dtype), axes), widest)
+
+    return without_derivatives(with_plan, stored)
 
 
 def second_sums(call: Call, solution: Solution) -> Any:
@@ -160,7 +172,7 @@ def _on_device(spec: Spec, buffers: Operands[Buffer]) -> Stored:
         with posed(spec, buffers, plan) as problem:
             return Stored.of(merging.digest(problem)[0], widest)
 
-    return on_any_device(with_plan, buffers)
+    return without_derivatives(with_plan, buffers)
 
 
 @compiled(static=2, regions=1200)
@@ -175,7 +187,7 @@ def _groups_on_device(task: Task, regressions: int, arguments: Arguments) -> Sto
                 lambda a: jnp.moveaxis(a[:regressions], 0, -1).astype(widest), stored
             )
 
-    return on_any_device(with_plan, arguments)
+    return without_derivatives(with_plan, arguments)
 
 
 @compiled(static=0, regions=100, compiler_options=ONE_THREAD)

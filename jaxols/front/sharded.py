@@ -11,6 +11,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxols.boundary.meshes import gathered
 from jaxols.boundary.options import Options
 from jaxols.boundary.programs import compiled
+from jaxols.boundary.strided import Shape
 from jaxols.boundary.transfer import any_traced, own_transfers
 from jaxols.core.solution import Solution
 from jaxols.front.call import Call
@@ -53,16 +54,36 @@ def on_shards(
     Unless `rows_merge`, every device gets all rows of its regressions.
     """
     spec = call.specify()[0]
+    shapes = spec.batch_shape if by_row else spec.design_shape, spec.batch_shape
+    return _spread(call, mesh, solve, static, rows_merge, shapes, by_row)
+
+
+@own_transfers()
+def on_shards_of_rows[T](
+    call: Call, mesh: Any, function: Callable[..., T], static: Hashable, **by_row: Any
+) -> T:
+    """Likewise, where every device is to have the whole batch of results."""
+    return _spread(call, mesh, function, static, True, None, by_row)
+
+
+def _spread(
+    call: Call,
+    mesh: Any,
+    solve: Callable[..., Any],
+    static: Hashable,
+    rows_merge: bool,
+    shapes: tuple[Shape, Shape] | None,
+    by_row: dict[str, Any],
+) -> Any:
+    spec = call.specify()[0]
     ndim = len(spec.batch_shape)
     arrays = call.arrays | {name: array[(None,) * ndim] for name, array in by_row.items()}
-    split = _split(mesh, arrays, (*spec.batch_shape, spec.n))
-    devices = math.prod(mesh.shape[name] for name in split[-1])
+    *batch, rows = _split(mesh, arrays, (*spec.batch_shape, spec.n))
     # Fewer rows than a triangle has are cheaper to send than it is.
-    if not rows_merge or spec.n // devices < spec.p + 2:
-        split = (*split[:-1], ())
+    rows_merge &= spec.n // math.prod(mesh.shape[name] for name in rows) >= spec.p + 2
+    split = (*(names if shapes else () for names in batch), rows if rows_merge else ())
     if not any(split):
         return solve(static, call, **gathered(by_row))
-    shapes = spec.batch_shape if by_row else spec.design_shape, spec.batch_shape
     fixed = solve, static, call.options, call.errors.sandwich, mesh, split, shapes, tuple(by_row)
     return _mapped(*fixed, arrays)
 
@@ -104,7 +125,7 @@ def _mapped(
     sandwich: Sandwich | None,
     mesh: Any,
     split: Split,
-    shapes: tuple[tuple[int, ...], ...],
+    shapes: tuple[Shape, Shape] | None,
     by_row: Names,
     arrays: dict[str, Any],
 ) -> Solution:
@@ -122,6 +143,8 @@ def _mapped(
             )
             for name, array in arrays.items()
         }
-    results: Any = Solution._make(_partition(split, shape) for shape in shapes)
+    results: Any = (
+        Solution._make(_partition(split, s) for s in shapes) if shapes else PartitionSpec()
+    )
     mapped = jax.shard_map(on_one, mesh=mesh, in_specs=(specs,), out_specs=results, check_vma=False)
     return mapped(arrays)

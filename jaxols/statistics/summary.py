@@ -137,7 +137,7 @@ def _residual_quantiles(fit: "Fit", X: Any, y: Any, by_row: dict[str, Any]) -> T
         for rounded in (np.floor, np.ceil)
     )
     caption = "Weighted residuals" if "weights" in options else "Residuals"
-    if "weights" not in options and fit._solution.design.log_weight is not None:
+    if "weights" not in options and fit._solution.design.log_weight:
         caption += " (unweighted)"
     if (count := int((counts * (weights != 0)).sum())) != fit.nobs:
         caption += f" of the {count:,} rows given"

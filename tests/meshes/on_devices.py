@@ -133,7 +133,9 @@ def test_other_functions_take_sharded_rows_too(rng):
     bounds, exchanged = run(lambda X, g: fit.predict_interval(X, index=g), *arrays[::2])
     assert exchanged == []
     assert_close(bounds, fit.predict_interval(X, index=groups), axes=2)
-    assert_fit(accumulate(*arrays[:2]).fit(), exact_fit(X, y))
+    whole, exchanged = run(accumulate, *arrays[:2])
+    assert 0 < max(exchanged) <= 4 * (K + 1) ** 2
+    assert_fit(whole.update(*arrays[:2]).fit(), exact_fit(np.tile(X, (2, 1)), np.tile(y, 2)))
 
 
 def test_inside_the_users_own_map(rng):
