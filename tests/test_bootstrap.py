@@ -3,6 +3,7 @@
 import _thread
 import io
 import itertools
+import signal
 import sys
 
 import jax
@@ -301,8 +302,13 @@ def test_ctrl_c_stops_the_work():
             _thread.interrupt_main()
         return running.Tally(total=numbers.sum())
 
-    with pytest.raises(KeyboardInterrupt):
-        running.Runner("host", False).run("", chunk, 10**7, 1)
+    # A process that was started in the background ignores the signal.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            running.Runner("host", False).run("", chunk, 10_000, 1)
+    finally:
+        signal.signal(signal.SIGINT, before)
     assert next(calls) < 1000
 
 

@@ -11,7 +11,7 @@ import jaxols
 from jaxols import HAC, Cluster, anova, diagnose, grouped, lstsq, ols, rolling
 from tests.calculus import fields
 
-TPU_CUSTOM_CALLS = {"Eigh", "Qr", "ProductOfElementaryHouseholderReflectors"}
+TPU_CUSTOM_CALLS = {"AllocateBuffer", "Eigh", "Qr", "ProductOfElementaryHouseholderReflectors"}
 
 
 def every_function(X, y, weights, wide, many):

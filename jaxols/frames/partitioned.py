@@ -144,9 +144,8 @@ def _needed(formula: Formula, request: Request, columns: Any) -> list[str]:
         raise ValueError("lag() reads rows of other partitions, so it cannot be used with Dask")
     named = [name for names in request.columns().values() for name in names]
     # A misspelt name is looked for among all columns, before most of them are left out.
-    for name in named + [
-        f.expr for f in formula.factors if f.expr == restore(f.expr) and f.expr.isidentifier()
-    ]:
+    plain = [f.expr for f in formula.factors if f.expr.isidentifier()]
+    for name in [*named, *(name for name in plain if name == restore(name))]:
         every.series(name)
     found = [n for n in every.names if re.search(rf"(?<!\w){re.escape(n)}(?!\w)", written)]
     return [name for name in every.names if name in named + found] or every.names

@@ -174,12 +174,8 @@ def _digest(count: int | None, call: Call, groups: Any = None) -> Stored:
 
 
 def _on_one_device(count: int | None, call: Call, groups: Any = None) -> Stored:
-    axes, alone = call.across, Call.checked(call.options, call.errors, call.arrays)
-    return (
-        merged_across(_digest(count, alone, groups), axes)
-        if axes
-        else _digest(count, alone, groups)
-    )
+    own = _digest(count, Call.checked(call.options, call.errors, call.arrays), groups)
+    return merged_across(own, call.across) if call.across else own
 
 
 def solution_of(accumulator: Accumulator, ridge: Values) -> Solution:

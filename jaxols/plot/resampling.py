@@ -96,7 +96,7 @@ def _distribution(ax: Any, values: np.ndarray, bounds: np.ndarray) -> None:
     shown = values[(values >= min(reach)) & (values <= max(reach))]
     bins = int(np.clip(2 * len(shown) ** (1 / 3), 5, 100))
     margin = bins * np.spacing(np.abs(shown).max()) if shown.any() else 0
-    ax.hist(shown, bins, (shown.min() - margin, shown.max() + margin), color=INK, alpha=0.7)
+    ax.hist(shown, bins, range=(shown.min() - margin, shown.max() + margin), color=INK, alpha=0.7)
     if hidden := len(values) - len(shown):
         note = f"{hidden:,} beyond the axis"
         ax.text(0.01, 0.97, note, transform=ax.transAxes, va="top", size=8, color=FAINT)

@@ -70,7 +70,7 @@ def _sums(scheme: Scheme, point: Point, units: Units) -> Sums:
     size = norm(point.data.y * jnp.sqrt(point.data.weight_or_one), -1)[..., None]
     y = jnp.where(size > 0, point.data.y / size, 0)
     scores = q * rows.residual[..., None, :]
-    spread = jnp.stack(jnp.broadcast_arrays(y * y, y * q[..., 0, :], rows.residual)[:2], -2)
+    spread = jnp.stack([y * y, y * q[..., 0, :]], -2)
     first, second = np.triu_indices(q.shape[-2])
     parts = [q[..., first, :] * q[..., second, :], jnp.concatenate([scores, spread], -2)]
     if q.shape[:-2] == scores.shape[:-2]:
