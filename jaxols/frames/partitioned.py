@@ -132,7 +132,7 @@ def _to_ship(text: str, columns: Any, variables: Mapping[str, Any]) -> dict[str,
     names = set(re.findall(r"\w+", text)) - set(columns)
     own = {name: variables[name] for name in names if name in variables}
     for name, value in own.items():
-        if is_dask(value) and getattr(value, "ndim", 0):
+        if is_dask(value) and getattr(value, "ndim", 0) > 0:
             raise TypeError(f"{name} is a Dask collection; make it a column, with data.assign")
     return {name: value.compute() if is_dask(value) else value for name, value in own.items()}
 

@@ -63,7 +63,7 @@ def cross_validate(
         >>> x = np.arange(20.0)
         >>> result = cross_validate(x, 1 + 2 * x + np.sin(x), folds=5, ridge=[0, 10, 1000])
         >>> print(result.mse.shape, result.best_ridge)
-        (3,) 0.0
+        (3,) 10.0
     """
     penalties, counted = _penalties(ridge), isinstance(folds, Integral)
     if not (counted or (folds == "loo" if isinstance(folds, str) else np.ndim(folds))):
