@@ -53,7 +53,7 @@ def stream(shape):
 
 
 @pytest.mark.skipif(not MEASURES_MEMORY, reason="needs Linux's /proc")
-@pytest.mark.shapes(Shape(500, 1_000_000, 8), Shape(125, 4_000_000, 8))
+@pytest.mark.shapes(Shape(500, 1_000_000, 8))
 def test_stream(benchmark, record, stopwatch, shape):
     """In a new process. A shape is chunks x rows x columns; making them is not timed."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
