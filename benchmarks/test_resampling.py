@@ -87,7 +87,9 @@ def test_wild_cluster(benchmark, record, shape):
     benchmark(run)
     row = record(shape.batch)
     # It is not among the extras, since its Numba needs an older NumPy.
-    wildboottest = pytest.importorskip("wildboottest.wildboottest").wildboottest
+    wildboottest = pytest.importorskip(
+        "wildboottest.wildboottest", exc_type=ImportError
+    ).wildboottest
     frame = sm.add_constant(pd.DataFrame(X).add_prefix("x"))
 
     def theirs():
