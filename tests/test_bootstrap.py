@@ -184,6 +184,12 @@ def test_draws_that_tie_with_the_estimate_do_so_despite_rounding(rng):
     assert_allclose(bounds[:, 1], bounds[[0] * M, 1], 1e-12)
 
 
+def test_a_draw_without_a_standard_error_is_not_valid_for_a_studentized_interval(rng):
+    options = {"key": KEY, "draws": 200, "cov": Cluster(CODES % 3), "interval": "studentized"}
+    one_cluster = np.ptp(picks(3, draws=200), axis=1) == 0
+    assert bootstrap(*regressions(rng, ()), **options).n_valid == (~one_cluster).sum() < 200
+
+
 def test_equal_masks_are_still_a_batch(rng):
     X, y = regressions(rng, ())
     result = bootstrap(X, y, key=KEY, draws=DRAWS, mask=np.ones((M, N), bool))

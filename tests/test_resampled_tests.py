@@ -130,6 +130,12 @@ def test_ties_survive_an_offset_in_x():
     assert permutation_test(x + 1e6, y, term=1, key=0).pvalue == reaching(ts, ts[0]) / 720
 
 
+def test_coarse_float32_data_is_taken_as_it_stands(rng):
+    X, y = rng.normal(size=(N, K)).astype(np.float32), (1e5 + rng.normal(size=N)).astype(np.float32)
+    narrow, wide = (permutation_test(X, y.astype(t), term=1, key=3) for t in (np.float32, float))
+    assert_allclose(narrow.pvalue, wide.pvalue, atol=0.003)
+
+
 def test_outcomes_that_lack_different_rows_still_share_each_permutation(rng):
     X, Y = regressions(rng, (), n=6, k=1, outcomes=2)
     Y[0, 0] = Y[2, 1] = Y[3, 1] = np.nan
