@@ -60,6 +60,12 @@ def _jax_mode(dtype):
 
 
 @pytest.fixture
+def _only_float64(dtype):
+    if dtype != "float64":
+        pytest.skip("this work is done in float64")
+
+
+@pytest.fixture
 def problem(shape, dtype):
     return independent(shape, dtype)
 

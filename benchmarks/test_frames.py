@@ -17,20 +17,12 @@ from harness.fresh import MEASURES_MEMORY, forget_peak, peak_resident_bytes
 from harness.problems import Shape
 from harness.report import Figure
 from harness.tables import long_table
-from harness.timing import Stopwatch
+from harness.timing import ONCE
 
 MANY, FEW, SERIES = Shape(100_000, 50, 4), Shape(1_000, 5_000, 8), Shape(1, 1_000_000, 4)
 ORDERS = pytest.mark.parametrize("order", ["sorted", "shuffled"])
-# The plug-ins take many seconds a call.
-ONCE = Stopwatch(min_rounds=1, min_seconds=0)
 
-pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-@pytest.fixture(autouse=True)
-def _only_float64(dtype):
-    if dtype != "float64":
-        pytest.skip("a table is always fitted in float64")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("_only_float64")]
 
 
 def time_plug_ins(peers, *arguments):

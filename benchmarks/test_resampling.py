@@ -19,18 +19,9 @@ import jaxols
 from harness.fresh import MEASURES_MEMORY, forget_peak, peak_resident_bytes
 from harness.problems import Shape
 from harness.report import Figure
-from harness.timing import Stopwatch
+from harness.timing import ONCE
 
-# The peers take many seconds a call.
-ONCE = Stopwatch(min_rounds=1, min_seconds=0)
-
-pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-@pytest.fixture(autouse=True)
-def _only_float64(dtype):
-    if dtype != "float64":
-        pytest.skip("the peers work in float64")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("_only_float64")]
 
 
 def data(shape, *outcomes):

@@ -15,17 +15,9 @@ import jaxols
 from harness.fresh import MEASURES_MEMORY, peak_resident_bytes
 from harness.problems import Shape
 from harness.report import Figure
-from harness.timing import Stopwatch
+from harness.timing import ONCE
 
-ONCE = Stopwatch(min_rounds=1, min_seconds=0)
-
-pytestmark = pytest.mark.filterwarnings("ignore")
-
-
-@pytest.fixture(autouse=True)
-def _only_float64(dtype):
-    if dtype != "float64":
-        pytest.skip("these are timed in float64")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("_only_float64")]
 
 
 def rows(n, k, seed=0):

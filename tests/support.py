@@ -5,6 +5,7 @@ where they can, and put their variety in the batch.
 """
 
 import decimal
+import io
 import json
 from pathlib import Path
 from typing import NamedTuple
@@ -45,6 +46,11 @@ def conditioned(rng, n, k, condition):
 
 def with_ones(X):
     return np.concatenate([np.ones_like(X, shape=(*X.shape[:-1], 1)), X], -1)
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
 
 
 def reference_json(name):

@@ -1,6 +1,5 @@
 """Rows that come in chunks give the fit of all of them."""
 
-import io
 import pickle
 import sys
 from functools import reduce
@@ -20,6 +19,7 @@ from tests.support import (
     K,
     M,
     N,
+    Terminal,
     assert_close,
     assert_failed,
     assert_fit,
@@ -183,10 +183,6 @@ def test_a_long_file_streams_through_with_a_bar(rng, tmp_path, monkeypatch):
     np.save(tmp_path / "X.npy", X)
     mapped, cov = np.load(tmp_path / "X.npy", mmap_mode="r"), Cluster(np.arange(1000) % 7)
     wanted = ols(X, y, cov=cov)
-
-    class Terminal(io.StringIO):
-        def isatty(self):
-            return True
 
     monkeypatch.setattr(placement, "SLOW_VALUES", 1000)
     monkeypatch.setattr(digests, "_PIECES", [(0, 128)])

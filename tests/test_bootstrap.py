@@ -19,7 +19,18 @@ from jaxols import HAC, Block, Cluster, bootstrap, lm
 from jaxols.boundary import progress
 from jaxols.resampling import randomness, running, schemes
 from jaxols.resampling.units import Units
-from tests.support import B, K, M, N, assert_close, conditioned, exact_fit, regressions, with_ones
+from tests.support import (
+    B,
+    K,
+    M,
+    N,
+    Terminal,
+    assert_close,
+    conditioned,
+    exact_fit,
+    regressions,
+    with_ones,
+)
 
 DRAWS, KEY = 12, 7
 CLUSTERS = np.array([*"qrqsstutuvvqwrstuvwwqrs"])
@@ -282,11 +293,6 @@ def test_a_model_names_its_clusters_and_its_statistic(rng):
     result = model.bootstrap(key=KEY, draws=DRAWS, clusters="firm", statistic=lambda fit: fit.r2)
     assert_allclose(result.draws, refitted(X, y, "pairs", codes=CODES, name="r2"))
     assert list(result.tidy(names=["R²"]).iloc[0, :2]) == ["R²", pytest.approx(model.fit.r2)]
-
-
-class Terminal(io.StringIO):
-    def isatty(self):
-        return True
 
 
 @pytest.mark.parametrize(

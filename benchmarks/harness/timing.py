@@ -58,3 +58,7 @@ class Stopwatch:
         except Exception as error:
             error.add_note(f"The peer was {peer.name}.")
             raise
+
+
+ONCE = Stopwatch(min_rounds=1, min_seconds=0)
+"""For a peer that takes many seconds a call."""

@@ -8,7 +8,6 @@ import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 from pandas.api.types import union_categoricals
 
@@ -78,4 +77,4 @@ def _look(formula: Formula, request: Request, partition: pd.DataFrame) -> _Seen:
                 )
             if state.spread is not None:
                 spreads[expression, call] = state.spread
-    return _Seen(spreads, partition.iloc[np.sort(rows)], has_levels)
+    return _Seen(spreads, partition.iloc[rows], has_levels)

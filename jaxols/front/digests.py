@@ -93,7 +93,10 @@ def merged_across(stored: Stored, axes: tuple[str, ...]) -> Stored:
 
 def second_sums(call: Call, solution: Solution) -> Any:
     """What the robust errors of a call of NumPy arrays need of its rows, given the fit of all."""
-    run = functools.partial(_sums_on_host, solution=solution)
+
+    def run(spec: Spec, buffers: Operands[Buffer]) -> Any:
+        return _sums(spec, buffers, fresh(solution))
+
     return functools.reduce(added, over_pieces(call.laid_out(), lambda piece: piece.run(run)[0]))
 
 
@@ -195,10 +198,6 @@ def _merge_on_host(first: Stored, second: Stored) -> Stored:
     dtype = np.dtype(np.float64)
     with standard_promotion():
         return Stored.of(merging.merge(PLANS["core"], first.load(dtype), second.load(dtype)), dtype)
-
-
-def _sums_on_host(spec: Spec, buffers: Operands[Buffer], solution: Solution) -> Any:
-    return _sums(spec, buffers, fresh(solution))
 
 
 @compiled(static=1, regions=200, compiler_options=ONE_THREAD)

@@ -95,7 +95,7 @@ class Sample:
         self.batch_shape = np.broadcast_shapes(*(_batch_of(*pair) for pair in arrays.items()))
         arrays = _with_one_mask(self.xp, arrays, call.options.drop_missing)
         if "counts" in arrays:
-            arrays = _repeated(arrays, spec.dtype if self.xp is jnp else None)
+            arrays = _repeated(self.xp, arrays)
         place: Place = "host"
         if self.xp is jnp:
             # One JAX argument keeps each fit in JAX, and inside `jit` a new array is traced.
@@ -225,7 +225,7 @@ def _with_one_mask(xp: Any, arrays: dict[str, Any], drop_missing: bool) -> dict[
     return arrays if mask is None else arrays | {"mask": mask}
 
 
-def _repeated(arrays: dict[str, Any], narrow: np.dtype | None) -> dict[str, Any]:
+def _repeated(xp: Any, arrays: dict[str, Any]) -> dict[str, Any]:
     """Each row as often as its count. A bad count fails its regression through the ridge."""
     counts = arrays.pop("counts")
     if any_traced([counts]):
@@ -247,7 +247,6 @@ def _repeated(arrays: dict[str, Any], narrow: np.dtype | None) -> dict[str, Any]
 
     ridge = arrays.pop("ridge")
     if bad.any():
-        xp: Any = np if narrow is None else jnp
         ridge = xp.where((bad & arrays.get("mask", True)).any(-1), np.nan, ridge)
     arrays = take_rows(arrays, rows)
     return arrays | {"ridge": ridge, "mask": arrays.get("mask", True) & real}

@@ -17,6 +17,7 @@ from jaxols.core.derivatives.point import Point
 from jaxols.core.elimination import diagonal, eliminate_singular
 from jaxols.core.floats import norm
 from jaxols.core.loops import FOR_CPU, in_chunks, materialise, take, total
+from jaxols.core.moments import triangle_places
 from jaxols.core.solution import Solution
 from jaxols.core.status import Status, has
 from jaxols.resampling.running import Tally, piece
@@ -32,7 +33,7 @@ class Sums(NamedTuple):
     """Over each unit's rows: (..., units, any)."""
 
     columns: list[Array]
-    """q times the residual. For weights, the upper triangle of q q' comes before it, and y² and
+    """q times the residual. For weights, the lower triangle of q q' comes before it, and y² and
     y times the first of q after. They are one array unless outcomes share the triangle."""
     pool: Array | None = None
 
@@ -71,7 +72,7 @@ def _sums(scheme: Scheme, point: Point, units: Units) -> Sums:
     y = jnp.where(size > 0, point.data.y / size, 0)
     scores = q * rows.residual[..., None, :]
     spread = jnp.stack([y * y, y * q[..., 0, :]], -2)
-    first, second = np.triu_indices(q.shape[-2])
+    first, second = np.tril_indices(q.shape[-2])
     parts = [q[..., first, :] * q[..., second, :], jnp.concatenate([scores, spread], -2)]
     if q.shape[:-2] == scores.shape[:-2]:
         parts = [jnp.concatenate(parts, -2)]
@@ -123,11 +124,9 @@ def _solve(weighed: list[Array], solution: Solution) -> tuple[Array, Array]:
     p = solution.outcome.coef.shape[-1]
     packed, right = weighed[0][: p * (p + 1) // 2], weighed[-1][-p - 2 :]
     shape = jnp.broadcast_shapes(packed.shape[1:], right.shape[1:])
-    places = np.zeros((p, p), np.int32)
-    places[np.triu_indices(p)] = np.arange(len(packed))
     absent = jnp.moveaxis(dropped(solution.design), -1, 0)[..., None]
     eye = jnp.eye(p, dtype=bool).reshape(p, p, *[1] * len(shape))
-    cross = jnp.where(eye & absent, 1, take(packed, np.maximum(places, places.T)))
+    cross = jnp.where(eye & absent, 1, take(packed, triangle_places(p)))
     parts = jnp.broadcast_to(cross, (p, p, *shape)), jnp.broadcast_to(right[:p], (1, p, *shape))
     table = materialise(jnp.concatenate(parts).reshape(p + 1, p, math.prod(shape)))
     eliminated = eliminate_singular(table, jnp.zeros((), table.dtype))
