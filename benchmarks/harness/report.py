@@ -26,11 +26,11 @@ class Figure(NamedTuple):
     scaled: bool = False
 
     def __str__(self) -> str:
-        text = "~" * self.scaled + _number(self.value)
+        text = "~" * self.scaled + number(self.value)
         if self.at_least is not None:
-            return f"{text} [>={_number(self.at_least)}]" + " MISS" * (self.value < self.at_least)
+            return f"{text} [>={number(self.at_least)}]" + " MISS" * (self.value < self.at_least)
         if self.at_most is not None:
-            return f"{text} [<={_number(self.at_most)}]" + " MISS" * (self.value > self.at_most)
+            return f"{text} [<={number(self.at_most)}]" + " MISS" * (self.value > self.at_most)
         return text
 
 
@@ -57,14 +57,17 @@ class Row(NamedTuple):
     def cells(self) -> dict[str, str]:
         return {
             "case": self.case,
-            "ms": _number(1e3 * self.seconds),
-            "regressions/s": _number(self.regressions / self.seconds),
+            "ms": number(1e3 * self.seconds),
+            "regressions/s": number(self.regressions / self.seconds),
             **{figure.name: str(figure) for figure in self.figures},
         }
 
 
 def table(rows: Iterable[Row]) -> str:
-    cells = [row.cells() for row in rows]
+    return aligned([row.cells() for row in rows])
+
+
+def aligned(cells: list[dict[str, str]]) -> str:
     header = {name: name for row in cells for name in row}
     lines = [header, *cells]
     widths = {name: max(len(line.get(name, "")) for line in lines) for name in header}
@@ -90,5 +93,5 @@ def _processor() -> str:
     return next(models, platform.processor() or platform.machine())
 
 
-def _number(value: float) -> str:
+def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
