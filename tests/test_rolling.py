@@ -121,6 +121,21 @@ def test_a_long_series_has_no_seams(rng, noise):
     assert_close(fit.rss[99::7], wanted.rss, 1e-11 / noise)
 
 
+@pytest.mark.parametrize("halflife", [None, 3000])
+def test_a_long_expanding_window_carries_its_history_from_chunk_to_chunk(rng, halflife):
+    X, y = regressions(rng, (2,), 30_001)
+    X[1, :, 2] = X[1, :, 0] + 1e-4 * X[1, :, 2]
+    X, weights = X + 1e3, rng.uniform(0.5, 2, 30_001) * (np.arange(30_001) // 500 != 16)
+    y[0, -10] = np.nan
+    fit = rolling(X, y, None, halflife=halflife, weights=weights)
+    ends = np.array([100, 2767, 2768, 8191, 8192, 8300, 16_384, 25_000, 29_990, 30_000])
+    age = ends[:, None] - np.arange(30_001)
+    weights = weights * (age >= 0) * 0.5 ** (np.abs(age) / (halflife or np.inf))
+    wanted = ols(X[:, None], y[:, None], weights=weights)
+    assert_fit(fit[:, ends], wanted, 1e-9, ["coef", "rss", "r2", "nobs", "status", "loglik"])
+    assert fit.status[0, -1] == Status.NON_FINITE
+
+
 def test_batch_axes_and_outcomes(rng):
     X, Y = regressions(rng, (2,), 31, outcomes=2)
     fit = rolling(X, Y, 10)

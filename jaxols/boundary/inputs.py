@@ -33,6 +33,8 @@ def accept(arguments: Mapping[str, Any], dask: bool = False) -> dict[str, Input]
             value = _from_pandas(name, value)
         elif is_polars(value):
             value = _from_polars(name, value)
+        elif hasattr(value, "itercolumns"):
+            value = _from_arrow(value)
         accepted[name] = _as_input(name, value)
     return accepted
 
@@ -167,6 +169,13 @@ def _from_polars(name: str, table: Any) -> np.ndarray:
     if len(dtypes) > 1 or (has_nulls and not dtypes <= {polars.Float32}):
         table = table.cast(polars.Float64)
     return table.to_numpy()
+
+
+def _from_arrow(table: Any) -> Any:
+    """Arrow's own conversion interleaves the columns, which takes longer than a fit."""
+    columns = [np.asarray(column) for column in table.itercolumns()]
+    is_plain = columns and all(column.dtype.kind in "fiub" for column in columns)
+    return np.array(columns).T if is_plain else table
 
 
 def _bad_column(name: str, column: object, dtype: object, kind: str) -> TypeError:

@@ -22,12 +22,12 @@ class ByColumn(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Columns:
-    """A float64 matrix of which each column is an array of its own."""
+    """A matrix of which each column is an array of its own."""
 
     columns: Sequence[np.ndarray]
     length: int
+    dtype: np.dtype = np.dtype(np.float64)  # noqa: RUF009
 
-    dtype = np.dtype(np.float64)
     ndim = 2
 
     @property
@@ -39,7 +39,7 @@ class Columns:
 
     def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
         shape = np.broadcast_to(0, self.length)[rows].shape
-        matrix = np.empty((len(self.columns), *shape))
+        matrix = np.empty((len(self.columns), *shape), self.dtype)
         for j, column in enumerate(self.columns):
             matrix[j] = column[rows]
         return np.moveaxis(matrix, 0, -1)

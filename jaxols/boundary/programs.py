@@ -31,7 +31,7 @@ def compiled[**P, T](
         def call(*arguments: Any) -> T:
             fixed, arrays = arguments[:static], arguments[static:]
             shapes = [getattr(leaf, "shape", ()) for leaf in jax.tree.leaves(arrays)]
-            key = function, fixed, tuple(shapes)
+            key = call, fixed, tuple(shapes)
             with _lock:
                 if key not in _kept:
                     _make_room(regions)

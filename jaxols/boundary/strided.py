@@ -79,6 +79,11 @@ def borrow(array: np.ndarray) -> tuple[Buffer, Shape | None]:
     return Buffer(data, offset), strides
 
 
+def compact(part: np.ndarray) -> np.ndarray:
+    """Strides are compiled in, so those of a slice must not depend on the size of the whole."""
+    return part if part.flags.forc else part.copy("K")
+
+
 def aligned_empty(wanted: list[tuple[Shape, np.dtype]]) -> list[np.ndarray]:
     """Arrays that can become JAX arrays on the CPU without a copy.
 

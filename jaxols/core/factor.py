@@ -11,6 +11,9 @@ from jaxols.core.moments import moments
 from jaxols.core.problem import Problem
 from jaxols.core.rows import Cut, Frame, Tile, read, sweep
 
+# From this many columns on, LAPACK's QR is faster than a loop over them.
+_LIBRARY_FROM = 12
+
 Factor = Array
 """(items, p + outcomes, rows): a few rows, stored by column, that give the same fit as [1 X y].
 
@@ -25,7 +28,10 @@ def factor_by_qr(problem: Problem, items: Array, frame: Frame) -> Factor:
     width = spec.p + problem.block
 
     def segment(tile: Tile, frame: Frame) -> Factor:
-        return triangulate(_by_column(problem, tile, frame), spec.p)
+        columns = _by_column(problem, tile, frame)
+        if problem.plan.cpu and problem.block == 1 and spec.p >= _LIBRARY_FROM:
+            return problem.each_matrix(_by_library, columns)
+        return triangulate(columns, spec.p)
 
     rows = max(32 * (spec.p + 1), min(4096, problem.plan.tile_bytes // (64 * width)))
     length = 2 * CHAIN * LANES
@@ -115,6 +121,13 @@ def orthogonalise(columns: Array, steps: int) -> tuple[Array, Array]:
     state = jnp.zeros((steps, items, width), columns.dtype), materialise(columns)
     triangle, remainder = lax.fori_loop(0, steps, step, state) if steps else state
     return jnp.moveaxis(triangle, 0, -1), remainder
+
+
+def _by_library(columns: Array) -> Factor:
+    """`triangulate` of one design and outcome, by Householder's reflections."""
+    triangle = jnp.linalg.qr(columns.T, mode="r")
+    triangle *= jnp.where(jnp.diagonal(triangle) < 0, -1, 1)[:, None]
+    return jnp.pad(triangle, ((0, len(columns) - len(triangle)), (0, 0))).T
 
 
 def _by_column(problem: Problem, tile: Tile, frame: Frame) -> Array:

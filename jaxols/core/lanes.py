@@ -30,7 +30,9 @@ def lane_products(blocks: Sequence[Array]) -> Array:
         )
         for a in (0, 1)
     ]
-    runs = [half.reshape(-1, length // LANES, LANES) for half in together(halves)]
+    # With a column that stands twice, the shared loop is not vectorised.
+    halves = halves if odd else together(halves)
+    runs = [half.reshape(-1, length // LANES, LANES) for half in halves]
     # Indexing the leading axis alone keeps XLA from choosing another layout for the gather.
     base = couples * np.arange(segments * pieces, dtype=np.int32)[:, None]
     u, v = ([take(run, (base + side).ravel()) for run in runs] for side in np.tril_indices(couples))

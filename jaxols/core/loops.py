@@ -113,10 +113,8 @@ def revisit[T](function: Callable[[Array, T], T], state: T, pending: Array, widt
 
 
 def when[T](condition: Array, function: Callable[[T], T], state: T) -> T:
-    # Unlike `lax.cond`, a loop updates its state in place and keeps XLA's CPU threads.
-    return lax.while_loop(
-        lambda carry: carry[0], lambda carry: (~carry[0], function(carry[1])), (condition, state)
-    )[1]
+    # XLA would lift out of a loop, and so always run, whatever does not depend on the state.
+    return lax.cond(condition, function, lambda state: state, state)
 
 
 @jax.custom_batching.custom_vmap

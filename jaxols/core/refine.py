@@ -28,7 +28,7 @@ def refine(problem: Problem, items: Array, solution: Solution, *, doubled: bool)
         residual, gradient = products(tile, arguments[0], x_shift, y_shift, offset)
         y = tile.y.minus(y_shift)
         terms = [residual, jnp.square(residual), y, jnp.square(y)]
-        return gradient, sums([tile.weigh(term)[:, 0] for term in terms], 1)
+        return gradient, [total(tile.weigh(term)[:, 0], 1) for term in terms]
 
     cut = Cut.of(spec.n, 1024)
     gradients, parts = sweep(

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxols.boundary.lazy import Columns
 from jaxols.core.status import Status
+from jaxols.core.threads import in_threads
 from jaxols.frames.checks import GroupDiagnostics
 from jaxols.frames.order import Order
 from jaxols.frames.resampled import ModelBootstrap, bootstrap_model
@@ -26,7 +27,7 @@ from jaxols.statistics.report import Block, Report, printable
 
 _GLANCE = "nobs", "r2", "adj_r2", "sigma", "sigma2_mle", "loglik", "aic", "bic", "df_resid"
 _ESTIMATES = "estimate", "std_error", "statistic", "p_value", "conf_low", "conf_high"
-_ROWS_AT_ONCE = 1 << 16
+_VALUES_AT_ONCE = (1 << 18) - 1
 
 
 class Model:
@@ -246,13 +247,20 @@ class Model:
         """Predictions or residuals, (rows, outcomes), in chunks of a few sizes."""
         many, results = len(self.outcomes) > 1, np.full((len(X), len(self.outcomes)), np.nan)
         fit = self.fit if len(self.fit.batch_shape) > many else self.fit[None]
-        width = min(_ROWS_AT_ONCE, 1 << len(X).bit_length())
-        for first in range(0, len(X) if len(fit) else 0, width):
-            rows = np.minimum(np.arange(first, first + width), len(X) - 1)
-            codes = index[rows] if unknown is None else np.where(unknown[rows], -1, index[rows])
+        width = (
+            1 << min(_VALUES_AT_ONCE // (X.shape[1] + 2 * len(self.outcomes)), len(X)).bit_length()
+        )
+        index = index if unknown is None else np.where(unknown, -1, index)
+
+        def of_chunk(first: int) -> None:
+            count = min(width, len(X) - first)
+            rows: Any = slice(first, first + width)
+            rows = rows if count == width else np.minimum(first + np.arange(width), len(X) - 1)
             if y is None:
-                part = fit.predict(X[rows], index=codes)
+                part = fit.predict(X[rows], index=index[rows])
             else:
-                part = fit.residuals(X[rows], y[rows] if many else y[rows, 0], index=codes)
-            results[rows] = np.reshape(part, (width, -1))
+                part = fit.residuals(X[rows], y[rows] if many else y[rows, 0], index=index[rows])
+            results[first : first + count] = np.reshape(part, (width, -1))[:count]
+
+        in_threads(of_chunk, range(0, len(X) if len(fit) else 0, width))
         return results

@@ -13,7 +13,7 @@ from jax import Array
 from jaxols.boundary.meshes import gathered
 from jaxols.boundary.programs import compiled
 from jaxols.boundary.progress import with_bar
-from jaxols.boundary.strided import Buffer
+from jaxols.boundary.strided import Buffer, compact
 from jaxols.boundary.transfer import (
     any_jax,
     any_traced,
@@ -134,9 +134,7 @@ def _piece(call: Call, start: int, length: int, masked: bool) -> Call:
     first = max(min(start, call.arrays["y"].shape[axis] - length), 0)
 
     def cut(array: Any) -> np.ndarray:
-        part = array[(*[slice(None)] * axis, slice(first, first + length))]
-        # Strides are compiled in, so they must not depend on the length of the whole.
-        return part if part.flags.forc else part.copy("K")
+        return compact(array[(*[slice(None)] * axis, slice(first, first + length))])
 
     piece = call.replaced({n: a if n == "ridge" else cut(a) for n, a in call.arrays.items()})
     return _padded(piece, length, start - first) if masked else piece

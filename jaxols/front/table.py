@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxols.boundary.lazy import EndToEnd
+from jaxols.boundary.lazy import Columns, EndToEnd
 from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer, Shape
 from jaxols.boundary.transfer import (
@@ -128,6 +128,10 @@ def _joined_on_host(spec: Spec, shape: Shape, arrays: dict[str, Any], layout: La
         buffers = {name: Buffer(np.zeros(a.shape, a.dtype)) for name, a in arrays.items()}
         return jax.device_get(_joined(spec, shape, True, buffers, layout))
     ridge = np.broadcast_to(arrays.pop("ridge")[..., None].astype(np.float64), shape).reshape(-1)
+    X = arrays["X"]
+    if isinstance(X, np.ndarray) and X.ndim == 2 and X.flags.fnc:
+        # As pandas and Polars give it. Whole rows would be gathered a value at a time.
+        arrays["X"] = Columns(list(X.T), len(X), X.dtype)
     if spec.batch_shape:
         layout = _repeated(np, layout, shape)
         arrays = {n: EndToEnd(a, batch, _AFTER_THE_ROWS.get(n, 0)) for n, a in arrays.items()}

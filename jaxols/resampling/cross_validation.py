@@ -136,6 +136,8 @@ def _with_refits(
 ) -> Any:
     """Add the errors of the folds and penalties in doubt, from ordinary fits of the other rows."""
     xp, shared = sample.xp, sample.with_draw_axis()
+    if xp is np and not doubts.any():
+        return squares
     doubts = doubts.reshape(-1, *doubts.shape[2:])
     alike = tuple(axis for axis in range(-usable.ndim, 0) if doubts.shape[axis] == 1)
     doubts = doubts & usable.any(alike, keepdims=True)

@@ -13,7 +13,7 @@ from jaxols.core.derivatives.extra import all_rows
 from jaxols.core.derivatives.point import Point
 from jaxols.core.derivatives.products import matmul
 from jaxols.core.floats import norm
-from jaxols.core.loops import ceil_div, materialise
+from jaxols.core.loops import ceil_div, materialise, total
 from jaxols.resampling.running import Tally, piece
 from jaxols.resampling.sample import Sample
 
@@ -50,7 +50,7 @@ def in_closed_form(sample: Sample, grid: Any) -> Tally:
     def chunk(numbers: Any) -> Tally:
         return _errors(rows, grid, numbers)
 
-    width = sample.runner.width(sample.regressions * len(grid) + sample.designs * sample.p)
+    width = sample.runner.width(sample.regressions * len(grid) + sample.designs * sample.p, 1 << 14)
     return sample.runner.run("Leave-one-out", chunk, sample.n, min(width, sample.n))
 
 
@@ -100,20 +100,22 @@ def _decompose(X: Array) -> tuple[Array, Array]:
 
 @piece(static=0, regions=40)
 def _errors(rows: _Rows, grid: Array, numbers: Array) -> Tally:
+    """Rows are the last axis, and the grid the one before it."""
+
     def pick(values: Array) -> Array:
-        return values[..., numbers, None]
+        return materialise(values[..., None, numbers])
 
     options = [] if rows.plain is None else [tuple(map(pick, rows.plain))]
     if rows.spectrum is not None:
         u, shrink, coordinates, y, of_mean = rows.spectrum
-        u = materialise(u[..., numbers, :])
-        fitted = jnp.einsum("...dr,...rg->...dg", u, coordinates, precision="highest")
-        options.append((pick(y) - fitted, matmul(u * u, shrink) + of_mean[..., None, None]))
+        u = materialise(u[..., numbers, :].mT)
+        fitted = jnp.einsum("...rg,...rd->...gd", coordinates, u, precision="highest")
+        own = matmul(shrink.mT, materialise(u * u))
+        options.append((pick(y) - materialise(fitted), materialise(own) + of_mean[..., None, None]))
     residual, leverage = (
-        jnp.where(grid == 0, first, last)
-        for first, last in zip(options[0], options[-1], strict=True)
+        jnp.where(grid[:, None] == 0, *pair) for pair in zip(options[0], options[-1], strict=True)
     )
-    real = pick(rows.used) & (numbers >= 0)[:, None]
+    real = pick(rows.used) & (numbers >= 0)
     doubts = real & (1 - leverage < (1e-6 if leverage.dtype == np.float64 else 1e-2))
-    squares = jnp.where(real & ~doubts, jnp.square(residual / (1 - leverage)), 0).sum(-2)
-    return Tally(jnp.moveaxis(doubts, (-2, -1), (0, 1)), jnp.moveaxis(squares, -1, 0))
+    squares = total(jnp.where(real & ~doubts, jnp.square(residual / (1 - leverage)), 0), -1)
+    return Tally(jnp.moveaxis(materialise(doubts), (-1, -2), (0, 1)), jnp.moveaxis(squares, -1, 0))

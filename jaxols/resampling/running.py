@@ -21,7 +21,7 @@ Place = Literal["host", "device", "trace"]
 
 MOST_RESULTS = 1 << 30
 # (draws, values): more draws at once make products faster, and are worth leaving a cache for.
-_CHUNKS = (4096, 1 << 18), (128, 1 << 20), (32, 1 << 24)
+_CHUNKS = (1 << 14, 1 << 18), (128, 1 << 20), (32, 1 << 24)
 
 
 def piece(*, static: int, regions: int) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -139,7 +139,10 @@ def _empty(xp: Any, part: Tally, count: int) -> Tally:
 def _joined(tally: Tally, numbers: Any, part: Tally) -> Tally:
     def store(whole: Any, values: Any) -> Any:
         if isinstance(whole, np.ndarray):
-            whole[numbers] = values[: len(numbers)]
+            is_run = numbers[-1] - numbers[0] < len(numbers)
+            whole[slice(numbers[0], numbers[-1] + 1) if is_run else numbers] = values[
+                : len(numbers)
+            ]
             return whole
         values = values[: len(numbers)]
         return whole.at[numbers].set(values, mode="drop", wrap_negative_indices=False)

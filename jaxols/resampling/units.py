@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
+from jaxols.core.loops import anywhere
 from jaxols.core.whitened import sum_by_code
 from jaxols.resampling.running import piece
 
@@ -50,7 +51,12 @@ class Units:
         n = codes.shape[-1]
         sizes = sum_by_code(jnp.ones((1, n), jnp.int32), codes, self.capacity)[..., 0]
         starts = jnp.pad(sizes.cumsum(-1, jnp.int32), [(0, 0)] * self.size.ndim + [(1, 0)])
-        return jnp.argsort(codes, -1, stable=True, dtype=jnp.int32), starts
+        order = lax.cond(
+            anywhere(codes[..., 1:] < codes[..., :-1]),
+            lambda: jnp.argsort(codes, -1, stable=True, dtype=jnp.int32),
+            lambda: lax.broadcasted_iota(jnp.int32, codes.shape, codes.ndim - 1),
+        )
+        return order, starts
 
 
 def along_last(values: Array, index: Array) -> Array:

@@ -1,5 +1,6 @@
 """Checking the rows that a `Fit` is applied to, and running on them."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -12,20 +13,29 @@ from jaxols.boundary.inputs import Input, Values, accept, check_indexes, result_
 from jaxols.boundary.meshes import left_to_the_compiler
 from jaxols.boundary.options import check_broadcast
 from jaxols.boundary.programs import compiled
-from jaxols.boundary.strided import Buffer, Shape, View, borrow
+from jaxols.boundary.strided import Buffer, Shape, View, borrow, compact
 from jaxols.boundary.transfer import (
     any_jax,
+    any_traced,
     as_jax,
+    eager_scope,
     fresh,
     numpy_scope,
+    on_one_cpu,
     own_transfers,
+    placed_like,
     standard_promotion,
 )
 from jaxols.boundary.wide import whole
+from jaxols.core.eager import ONE_THREAD
 from jaxols.core.solution import Solution, cast
-from jaxols.statistics.prediction import Rows
+from jaxols.core.threads import cache_sized, run_shares
+from jaxols.statistics.prediction import Rows, sse
 
 OnRows = Callable[[Solution, bool, Rows], Array]
+Fixed = tuple[OnRows, bool, np.dtype]
+
+_MOST_AT_ONCE = 1 << 20
 
 
 @own_transfers()
@@ -51,20 +61,53 @@ def apply(
     if "weights" in arrays and not arrays["weights"].ndim:
         arrays["weights"] = arrays["weights"][None]
 
-    def run(parts: dict[str, tuple[Buffer, Shape | None]]) -> Array:
-        views = tuple((name, View.of(arrays[name].shape, parts[name][1])) for name in parts)
-        dtypes = (
-            solution.outcome.coef.dtype,
-            *(arrays[name].dtype for name in data if name != "weights"),
-        )
-        dtype = result_dtype(dtypes, jax.dtypes.canonicalize_dtype(np.float64))
-        buffers = {name: buffer for name, (buffer, _) in parts.items()}
-        return _run(function, many, dtype, views, fresh(solution), buffers, alpha)
+    dtypes = solution.outcome.coef.dtype, *(arrays[n].dtype for n in data if n != "weights")
+    leaves = [solution.outcome.coef, alpha, *arrays.values()]
+    in_jax = any_jax(leaves)
+    widest = jax.dtypes.canonicalize_dtype(float) if in_jax else np.dtype(np.float64)
+    fixed = function, many, result_dtype(dtypes, widest)
+    if not any_traced(leaves) and on_one_cpu(leaves):
+        with numpy_scope():
+            answer = _on_host(fixed, *jax.tree.map(np.asarray, (solution, arrays, alpha)))
+        with eager_scope():
+            return placed_like(leaves, answer) if in_jax else answer[()]
+    views = tuple((name, View.of(array.shape)) for name, array in arrays.items())
+    buffers = {name: Buffer(a) if any_jax([a]) else as_jax(a) for name, a in arrays.items()}
+    return _anywhere(*fixed, views, fresh(solution), buffers, alpha)
 
-    if any_jax([solution.outcome.coef, alpha, *arrays.values()]):
-        return run({n: (Buffer(a) if any_jax([a]) else as_jax(a), None) for n, a in arrays.items()})
-    with numpy_scope():
-        return np.array(run({name: borrow(np.asarray(a)) for name, a in arrays.items()}))[()]
+
+def _on_host(fixed: Fixed, solution: Solution, arrays: dict[str, Any], alpha: Any) -> np.ndarray:
+    """Many rows are taken in shares that stay in cache: of a long batch, or else of the rows."""
+    (function, many, _), fits = fixed, solution.outcome.flags.shape
+
+    def run(solution: Solution, arrays: dict[str, np.ndarray]) -> Array:
+        parts = {name: borrow(array) for name, array in arrays.items()}
+        views = tuple((name, View.of(arrays[name].shape, parts[name][1])) for name in parts)
+        buffers = {name: buffer for name, (buffer, _) in parts.items()}
+        return _on_one_core(*fixed, views, fresh(solution), buffers, alpha)
+
+    shapes = {n: a.shape[: a.ndim - {"X": 2, "y": 1 + many}.get(n, 1)] for n, a in arrays.items()}
+    own = fits[: len(fits) - many - ("index" in arrays)]
+    batch, (n, k) = np.broadcast_shapes(own, *shapes.values()), arrays["X"].shape[-2:]
+    values = math.prod(batch) * n * (k + 2 * math.prod(fits[len(fits) - many :]))
+    shares = cache_sized(batch, values, [])
+    by_rows = function is not sse and (not shares or values > _MOST_AT_ONCE * len(shares.starts))
+    if by_rows:
+        # Each share reads all the fits, so it must have more rows than that.
+        repeated = sum(leaf.size for leaf in jax.tree.leaves(solution)) // _MOST_AT_ONCE + 1
+        shares = cache_sized((1,) * len(batch) + (n,), values // repeated, [])
+    if shares is None:
+        return np.array(run(solution, arrays))
+
+    arrays = {name: a[(None,) * (len(batch) - len(shapes[name]))] for name, a in arrays.items()}
+    solution = jax.tree.map(lambda leaf: leaf[(None,) * (len(batch) - len(own)) + (...,)], solution)
+    placed = jax.device_put(solution) if by_rows else None
+
+    def run_share(start: int) -> Array:
+        rows = jax.tree.map(compact, shares.of_tree(arrays, start))
+        return run(placed or shares.of_tree(solution, start), rows)
+
+    return run_shares(run_share, shares)
 
 
 def _numbers(given: Input) -> Values:
@@ -82,7 +125,6 @@ def _codes(index: Input) -> Values:
     return xp.where(known if hidden is None else known & ~hidden, narrow, -1)
 
 
-@compiled(static=4, regions=60)
 def _run(
     function: OnRows,
     many: bool,
@@ -102,6 +144,10 @@ def _run(
         return function(cast(solution, dtype), many, rows)
 
     return left_to_the_compiler(compute, buffers, solution, alpha)
+
+
+_anywhere = compiled(static=4, regions=60)(_run)
+_on_one_core = compiled(static=4, regions=60, compiler_options=ONE_THREAD)(_run)
 
 
 def _check(solution: Solution, many: bool, shapes: dict[str, Shape]) -> None:

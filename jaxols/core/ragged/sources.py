@@ -18,7 +18,7 @@ from jaxols.boundary.lazy import rows_of
 from jaxols.boundary.programs import compiled
 from jaxols.core import threads
 from jaxols.core.eager import ONE_THREAD
-from jaxols.core.loops import when
+from jaxols.core.loops import ceil_div, when
 from jaxols.core.plan import PLANS, Plan
 from jaxols.core.ragged.task import Table, Task
 
@@ -133,8 +133,10 @@ class HostSource(Source):
                     whole[places[wanted]] = leaf[wanted]
 
         # Parts start where a result does, so that no carry passes between threads.
-        count = min(4 * threads.CORES, ends[-1] // (4 * width)) or 1
-        cuts = ends[np.searchsorted(ends, np.arange(1, count + 1) * ends[-1] // count)]
+        rounds = ceil_div(int(ends[-1]), width)
+        each = ceil_div(rounds, threads.CORES * min(rounds // (4 * threads.CORES) or 1, 4)) or 1
+        cuts = np.append(0, ends)[ends.searchsorted(np.arange(0, rounds, each) * width, "right")]
+        cuts = [*np.unique(cuts)[1:], ends[-1]]
         threads.in_threads(work, list(itertools.pairwise([0, *map(int, cuts)])))
         return results.tree
 

@@ -17,13 +17,14 @@ from jaxols.core.derivatives.products import finite, matmul
 from jaxols.core.derivatives.rule import Sums, from_sums
 from jaxols.core.derivatives.slopes import units
 from jaxols.core.loops import forms_for
+from jaxols.core.merging import first_axis, last_axis
 from jaxols.core.plan import PLANS
 from jaxols.core.problem import Problem
 from jaxols.core.ragged.pooled import Pooled, Terms, Totals
 from jaxols.core.ragged.sources import Source
 from jaxols.core.ragged.tally import Entries, entries
-from jaxols.core.ragged.task import Groups, Layout, Table, Task
-from jaxols.core.ragged.windows import cut, each_window, whole_lanes
+from jaxols.core.ragged.task import Groups, Layout, Table, Task, Windows
+from jaxols.core.ragged.windows import Chunk, chunk_shape, cut, each_window
 from jaxols.core.solution import Solution
 from jaxols.core.status import Note, has
 
@@ -62,21 +63,53 @@ def _centre(point: Fitted) -> tuple[Array, Array]:
 def _pool(task: Task, table: Table, layout: Layout, centre: tuple[Array, Array]) -> Totals:
     """About the `centre`."""
     anchor = lax.stop_gradient(centre[0])
-    total = anchor.shape[1]
+    # JAX does not say what a derivative is compiled for, so take the likeliest device.
+    source = Source(task, PLANS["cpu" if jax.default_backend() == "cpu" else "plain"], table)
     if isinstance(layout, Groups):
-        rows = _entries(task, table)
-        each = Totals.of(Terms.of(rows, anchor.take(layout.codes, 1, mode="clip")))
-        add_up = partial(jax.ops.segment_sum, segment_ids=layout.codes, num_segments=total)
-        pooled = Pooled(jax.tree.map(lambda part: add_up(part.T).T, each), anchor)
+        pooled = Pooled(_of_groups(source, layout, anchor), anchor)
     else:
-        width, source = whole_lanes(total), Source(task, PLANS["plain"], table)
-        chunk = cut(source, layout, jnp.zeros(total), jnp.arange(width), width)
-        rows = _entries(task, chunk.table, chunk.clock)
-        pooled = each_window(
-            chunk, (rows, rows), Pooled.of, lambda w, _: jax.tree.map(jnp.transpose, w)
-        )
-        pooled = jax.tree.map(lambda leaf: leaf[:total].T, pooled)
+        pooled = _of_windows(source, layout)
     return pooled._replace(anchor=pooled.anchor - centre[0]).about(centre[1]).totals
+
+
+def _of_groups(source: Source, groups: Groups, anchor: Array) -> Totals:
+    """A chunk of rows at a time, since all their products would be many times the table."""
+    total, width = anchor.shape[1], source.width(source.rows, 4 * (source.task.k + 2) ** 2)
+
+    def by_chunk(leaf: Array, fill: int = 0) -> Array:
+        widths = [(0, -len(leaf) % width)] + [(0, 0)] * (leaf.ndim - 1)
+        return jnp.pad(leaf, widths, constant_values=fill).reshape(-1, width, *leaf.shape[1:])
+
+    def of_rows(table: Table, codes: Array) -> Totals:
+        own = anchor.T.take(codes, 0, mode="clip").T
+        return first_axis(Totals.of(Terms.of(_entries(source.task, table), own)))
+
+    @jax.checkpoint
+    def add(sums: Totals, chunk: tuple[Table, Array]) -> tuple[Totals, None]:
+        def scatter(whole: Array, part: Array) -> Array:
+            return whole.at[chunk[1]].add(part, mode="drop", wrap_negative_indices=False)
+
+        return jax.tree.map(scatter, sums, of_rows(*chunk)), None
+
+    chunks = jax.tree.map(by_chunk, source.table), by_chunk(groups.codes, -1)
+    shapes = jax.eval_shape(of_rows, *jax.tree.map(lambda leaf: leaf[0], chunks))
+    zeros = jax.tree.map(lambda part: jnp.zeros((total, *part.shape[1:]), part.dtype), shapes)
+    return last_axis(lax.scan(add, zeros, chunks)[0])
+
+
+def _of_windows(source: Source, windows: Windows) -> Pooled:
+    """All chunks are cut first. Inside the loop, each would send back a gradient for every row."""
+    total, (before, width) = source.rows, chunk_shape(source, windows.longest)
+    rows = jnp.arange(0, total, width)[:, None] + jnp.arange(-before, width)
+    chunks = jax.vmap(lambda rows: cut(source, windows, jnp.zeros(total), rows, width))(rows)
+
+    @jax.checkpoint
+    def of_chunk(chunk: Chunk) -> Pooled:
+        own = _entries(source.task, chunk.table, chunk.clock)
+        return each_window(chunk, (own, own), Pooled.of, lambda window, _: first_axis(window))
+
+    pooled = lax.map(of_chunk, chunks)
+    return last_axis(jax.tree.map(lambda leaf: lax.collapse(leaf, 0, 2)[:total], pooled))
 
 
 def _entries(task: Task, table: Table, clock: Any = None) -> Entries:

@@ -14,6 +14,7 @@ from jaxols.core.loops import ceil_div, choose, materialise, take
 from jaxols.core.plan import Plan
 from jaxols.core.problem import posed
 from jaxols.core.ragged.digest import Digest
+from jaxols.core.ragged.history import as_totals, histories, like
 from jaxols.core.ragged.pooled import Pooled, Terms, Totals
 from jaxols.core.ragged.running import STEPS, Mergeable, by_lane, by_row, running, select
 from jaxols.core.ragged.sources import Source
@@ -24,6 +25,8 @@ from jaxols.core.status import TODO, has
 
 # Merging factors for every window of a chunk takes as long as refitting this many rows for each.
 _WORTH_MERGING = 16
+# An expanding window of more chunks than this is worth a pass of its own, to keep them in cache.
+_LONG = 2
 
 
 class Chunk(NamedTuple):
@@ -35,15 +38,24 @@ class Chunk(NamedTuple):
     """`None` if no window leaves its block."""
     clock: Clock | None
     ridge: Array
+    history: Digest | None = None
+    """For expanding windows that began before the chunk: the one that ends just before it."""
 
 
 def fit_windows(source: Source, windows: Windows, ridge: Any) -> Solution:
     """A chunk in which many windows need the careful route takes it. Others stay flagged."""
     xp, total = source.xp, source.rows
-    before, width = _chunk_shape(source, windows.longest)
+    before, width = chunk_shape(source, windows.longest)
+    earlier = None
+    if not windows.slides and windows.longest > _LONG * (cached := _cached_rows(source)):
+        before, width, earlier = 0, cached, histories(source, windows, cached)
 
     def solve(first: Any) -> Solution:
         chunk = cut(source, windows, ridge, first - before + xp.arange(before + width), width)
+        if earlier is not None:
+            length = source.take(windows.length, first + xp.arange(width))
+            history = source.take(earlier, first // width - 1 + xp.arange(1))
+            chunk = chunk._replace(length=length, history=history)
         solution = source.run(_by_products, chunk)
         own = first + xp.arange(width)
         flagged = has(solution.outcome.flags, TODO) & (own < total)
@@ -57,11 +69,15 @@ def fit_windows(source: Source, windows: Windows, ridge: Any) -> Solution:
     return source.map(solve, total, width)
 
 
-def _chunk_shape(source: Source, longest: int) -> tuple[int, int]:
+def _cached_rows(source: Source) -> int:
+    return whole_lanes(max(source.width(source.rows, 12 * (source.task.k + 2)), source.task.p))
+
+
+def chunk_shape(source: Source, longest: int) -> tuple[int, int]:
     """How many rows come before the first window's own, and how many windows there are."""
     task, total = source.task, source.rows
     before = whole_lanes(1 << (longest - 1).bit_length())
-    width = whole_lanes(max(source.width(total, 12 * (task.k + 2)), 2 * before, task.p))
+    width = max(_cached_rows(source), 2 * before)
     if before + width < total:
         return before, width
     return 0, whole_lanes(max(min(source.size(total), width), rounded_up(total), task.p))
@@ -81,7 +97,12 @@ def cut(source: Source, windows: Windows, ridge: Any, rows: Any, width: int) -> 
 
 
 def each_window[T: Mergeable](
-    chunk: Chunk, rows: tuple[Any, Any], summarise: Callable[[Any], T], use: Any, beside: Any = None
+    chunk: Chunk,
+    rows: tuple[Any, Any],
+    summarise: Callable[[Any], T],
+    use: Any,
+    beside: Any = None,
+    history: T | None = None,
 ) -> Any:
     """`use(window, beside)` for the chunk's windows. Its results have the lanes first.
 
@@ -89,7 +110,9 @@ def each_window[T: Mergeable](
     """
     block, width = chunk.block, len(chunk.ridge)
     start = reaches_back = endings = None
-    if chunk.length is not None:
+    if chunk.length is not None and history is not None:
+        reaches_back = chunk.length > jnp.arange(1, width + 1)
+    elif chunk.length is not None:
         last = block != jnp.roll(block, -1)
         endings = running(summarise, *by_lane((rows[1], last)), reverse=True)
         start = jnp.maximum(jnp.arange(1, len(block) + 1) - chunk.length, 0)[-width:]
@@ -98,8 +121,12 @@ def each_window[T: Mergeable](
     def complete(beginning: T, own: tuple[Any, ...]) -> Any:
         start, reaches_back, beside = own
         window = jax.tree.map(lambda leaf: leaf[..., -width // STEPS :], beginning)
-        if endings is not None:
+        if reaches_back is not None:
             ending = jax.tree.map(lambda leaf: _row_of(leaf, start), endings)
+            if history is not None:
+                ending = jax.tree.map(
+                    lambda old, own: jnp.broadcast_to(old, own.shape), history, window
+                )
             window = select(reaches_back, ending.merge(window), window)
         return use(jax.tree.map(materialise, window), beside)
 
@@ -124,7 +151,8 @@ def _by_products(task: Task, plan: Plan, chunk: Chunk) -> Solution:
         anchors = _anchors(rows, chunk.block) * task.options.intercept
         terms = Terms.of(rows, anchors[:, 0]), Terms.of(rows, anchors[:, 1])
         beside = anchors[:, 0, -len(chunk.ridge) :], chunk.ridge
-        return each_window(chunk, terms, Totals.of, solve, beside)
+        history = chunk.history and as_totals(like(chunk.history, rows.tally), anchors[:, 0, 0])
+        return each_window(chunk, terms, Totals.of, solve, beside, history)
 
 
 def _anchors(rows: Entries, block: Array) -> Array:
@@ -146,4 +174,6 @@ def _by_factors(task: Task, plan: Plan, chunk: Chunk, old: Solution, flagged: Ar
             return digest.solve(task, problem, ridge)
 
         rows = entries(problem, chunk.clock)
-        return choose(flagged, each_window(chunk, (rows, rows), Digest.of, solve, chunk.ridge), old)
+        history = chunk.history and like(chunk.history, rows.tally)
+        new = each_window(chunk, (rows, rows), Digest.of, solve, chunk.ridge, history)
+        return choose(flagged, new, old)
