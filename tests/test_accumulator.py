@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from jaxols import Accumulator, Cluster, Status, accumulate, lstsq, ols
 from jaxols.boundary import programs, progress
-from jaxols.front import digests, placement
+from jaxols.front import pieces, placement
 from tests.support import (
     B,
     K,
@@ -185,7 +185,7 @@ def test_a_long_file_streams_through_with_a_bar(rng, tmp_path, monkeypatch):
     wanted = ols(X, y, cov=cov)
 
     monkeypatch.setattr(placement, "SLOW_VALUES", 1000)
-    monkeypatch.setattr(digests, "_PIECES", [(0, 128)])
+    monkeypatch.setattr(pieces, "_PIECES", [(0, 128)])
     monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
     monkeypatch.setattr(sys, "stderr", Terminal())
     assert_fit(ols(mapped, y, cov=cov), wanted)

@@ -1,5 +1,6 @@
 """A wrong shape, dtype or option raises at once, and names the argument and what came."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import polars as pl
 import pytest
 import scipy.sparse
 
+import jaxols
 from jaxols import lstsq, ols
 from tests.support import B, K, N, regressions
 
@@ -108,3 +110,29 @@ def test_index_needs_a_batch(rng):
     X, y = regressions(rng, batch=())
     with pytest.raises(ValueError, match=r"index chooses from a batch.*\(\)"):
         ols(X, y).predict(X, index=np.zeros(N, int))
+
+
+def huge(*shape):
+    return np.broadcast_to(1.0, shape)
+
+
+TOO_LARGE = {
+    "batches that multiply": lambda: ols(huge(10**6, 1, 5, 2), huge(1, 10**6, 5)),
+    "columns": lambda: ols(huge(10**6, 10**5), huge(10**6)),
+    "groups": lambda: jaxols.grouped(X, y, [0, 0, 0, 1, 1], num_groups=10**10),
+    "groups of a stream": lambda: jaxols.accumulate(X, y, [0, 0, 0, 1, 1], 10**10),
+    "windows": lambda: jaxols.rolling(huge(10**6, 200), huge(10**6), 1000),
+    "predictions": lambda: ols(X, y).predict(huge(10**6, 10**6, 2)),
+    "diagnostics": lambda: jaxols.diagnose(huge(10**5, 2), huge(10**5, 10**5)),
+    "a compiled program": lambda: jax.eval_shape(
+        ols,
+        jax.ShapeDtypeStruct((10**5, 1, 5, 2), "float32"),
+        jax.ShapeDtypeStruct((1, 10**5, 5), "float32"),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", TOO_LARGE)
+def test_a_result_that_cannot_fit_is_refused_before_any_work(case):
+    with pytest.raises(ValueError, match=r"would hold .* values, and the limit is 4,294,967,296"):
+        TOO_LARGE[case]()

@@ -7,14 +7,19 @@ import pkgutil
 import re
 import subprocess
 import sys
+import threading
 import weakref
 from collections import OrderedDict
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
 import jaxols
 from jaxols.boundary import programs
+from tests.support import N, regressions
 
 FRESH_PROCESS = """
 import os, sys
@@ -29,7 +34,8 @@ assert jax.numpy.ones(1).dtype == np.float32
 assert {name: jax.config.values[name] for name in before[0]} == before[0]
 assert np.geterr() == before[2]
 assert os.environ.get("XLA_FLAGS") == before[1].get("XLA_FLAGS")
-assert not {"dask", "pandas", "polars", "pyarrow"} & set(sys.modules)
+extras = {"dask", "formulaic", "matplotlib", "narwhals", "pandas", "polars", "pyarrow"}
+assert not extras & set(sys.modules)
 """
 
 
@@ -45,6 +51,34 @@ def test_imports_point_down_the_layers():
         own = path.relative_to(Path(jaxols.__file__).parent).parts[0]
         used = re.findall(r"^ *(?:from|import) jaxols\b\.?(\w*)", path.read_text("utf-8"), re.M)
         assert set(used) <= set(layers[: layers.index(own) + 1]), path
+
+
+def test_eight_threads_agree_with_one_and_keep_their_own_settings(rng):
+    X, y = regressions(rng)
+    calls = [
+        lambda: jaxols.ols(X, y).pvalues,
+        lambda: jaxols.ols(X, y, cov="HC3").predict_interval(X),
+        lambda: jaxols.ols(jnp.asarray(X), jnp.asarray(y)).stderr,
+        lambda: jaxols.grouped(X[0], y[0], np.arange(N) % 2).coef,
+        lambda: jaxols.bootstrap(X[0], y[0], key=0, draws=5000).draws,
+        lambda: jaxols.accumulate(X[0], y[0]).update(X[1], y[1]).fit().coef,
+    ]
+    start, before = threading.Barrier(8), dict(jax.config.values)
+
+    def work(number):
+        with jax.enable_x64(number == 0):
+            start.wait(60)
+            order = np.roll(np.arange(3 * len(calls)) % len(calls), number)
+            answers = [(i, calls[i]()) for i in order]
+            assert jnp.ones(1).dtype == (np.float64 if number == 0 else np.float32)
+            return [(i, answer) for i, answer in answers if number or i != 2]
+
+    with ThreadPoolExecutor(8) as pool:
+        answers = [pair for part in pool.map(work, range(8)) for pair in part]
+    alone = [call() for call in calls]
+    for i, answer in answers:
+        np.testing.assert_array_equal(answer, alone[i], strict=True)
+    assert {name: jax.config.values[name] for name in before} == before
 
 
 def test_old_programs_are_freed(monkeypatch):

@@ -9,6 +9,9 @@ import numpy as np
 Method = Literal["auto", "qr", "cholesky"]
 Missing = Literal["propagate", "drop"]
 
+MOST_VALUES = 1 << 32
+"""In one result on one device."""
+
 
 class Options(NamedTuple):
     intercept: bool
@@ -37,6 +40,14 @@ def check_count(name: str, value: Any, least: int) -> int:
     if int(value) < least:
         raise ValueError(f"{name} must be at least {least}, got {value}")
     return int(value)
+
+
+def check_size(what: str, values: int, most: int = MOST_VALUES) -> None:
+    if values > most:
+        raise ValueError(
+            f"{what} would hold {values:,} values, and the limit is {most:,}. Check the shapes, "
+            "or ask for a part at a time."
+        )
 
 
 def check_level(level: Any) -> Any:

@@ -123,6 +123,21 @@ class Spec:
         """How many values of X and y the regressions read."""
         return self.n * (math.prod(self.design_shape) * self.k + math.prod(self.batch_shape))
 
+    @property
+    def values_of_a_fit(self) -> int:
+        """About how many one regression's solution has, if it shares no design."""
+        return sum(self._sizes)
+
+    @cached_property
+    def results(self) -> int:
+        """About how many values the solution has."""
+        design, outcome = self._sizes
+        return math.prod(self.design_shape) * design + math.prod(self.batch_shape) * outcome
+
+    @property
+    def _sizes(self) -> tuple[int, int]:
+        return self.p * min(self.n, self.p) // 2, 2 * self.p + 4 + (self.p**2 if self.then else 0)
+
     @cached_property
     def batch_shape(self) -> Shape:
         return self._broadcast(self.views)

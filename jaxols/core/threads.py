@@ -5,7 +5,6 @@ caches and every small kernel leaves all but one idle. Whole regressions per cor
 """
 
 import dataclasses
-import math
 import os
 import threading
 from collections import deque
@@ -62,7 +61,6 @@ def is_small(spec: Spec) -> bool:
 
 def share_out(spec: Spec) -> Shares | None:
     """How to divide the batch among the cores, or `None` if it cannot keep them busy."""
-    designs, outcomes = math.prod(spec.design_shape), math.prod(spec.batch_shape)
     if not spec.batch_shape:
         return None
     shape = spec.design_shape if max(spec.design_shape) >= CORES else spec.batch_shape
@@ -70,9 +68,7 @@ def share_out(spec: Spec) -> Shares | None:
     length, workers = shape[axis], min(CORES, spec.values // _LEAST_VALUES)
     if length < max(workers, 2) or (spec.design_shape[axis] == 1 and length < workers * 8 * spec.p):
         return None
-    results = designs * spec.p * min(spec.n, spec.p) // 2 + outcomes * (2 * spec.p + 4)
-    results += outcomes * spec.p**2 if spec.then else 0
-    rounds = ceil_div(results, workers * _MOST_RESULTS)
+    rounds = ceil_div(spec.results, workers * _MOST_RESULTS)
     if spec.design_shape[axis] > 1:
         rounds = max(rounds, spec.values // SLOW_VALUES * 2)
     return Shares.of(axis, length, workers * rounds)

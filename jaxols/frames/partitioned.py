@@ -22,7 +22,7 @@ from jaxols.front.accumulator import Accumulator, of_call, regrouped, solution_o
 from jaxols.front.blocks import in_a_tree, task
 from jaxols.front.call import Call
 from jaxols.front.covariances import HAC, Cluster, errors_of_codes
-from jaxols.front.digests import added, second_sums, with_robust_errors
+from jaxols.front.second_sums import added, second_sums, with_robust_errors
 from jaxols.front.table import second_sums_of_groups
 from jaxols.statistics.fit import Fit
 

@@ -11,7 +11,7 @@ from jaxols.frames.keys import codes_of
 from jaxols.frames.setup import Setup
 from jaxols.resampling.bootstrap import bootstrap
 from jaxols.resampling.intervals import Bootstrap
-from jaxols.resampling.running import check_size
+from jaxols.resampling.running import check_results
 from jaxols.resampling.schemes import Block
 
 
@@ -73,7 +73,7 @@ def _by_group(setup: Setup, of_rows: Callable[..., Bootstrap], scheme: Any) -> B
         lead = [leaf.ndim - part.estimate.ndim for leaf in jax.tree.leaves(part)]
         if whole is None:
             shape = setup.keys.count, *part.estimate.shape[1:]
-            check_size("The draws", len(part.draws), shape)
+            check_results("The draws", len(part.draws), shape)
             whole = jax.tree.map(lambda a: np.empty(a.shape[: -len(shape)] + shape, a.dtype), part)  # noqa: B023
         for axis, *leaves in zip(lead, jax.tree.leaves(whole), jax.tree.leaves(part), strict=True):
             leaves[0].swapaxes(0, axis)[groups] = leaves[1].swapaxes(0, axis)

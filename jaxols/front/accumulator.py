@@ -1,45 +1,23 @@
 """`Accumulator`: all that a fit needs of the rows seen so far."""
 
-import math
-from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
 from jaxols.boundary.inputs import Values, accept, check_indexes, column_names
 from jaxols.boundary.options import Missing, Options, check_options
-from jaxols.boundary.programs import compiled
-from jaxols.boundary.strided import Buffer, Shape, View
-from jaxols.boundary.transfer import any_jax, fresh, numpy_scope, own_transfers
-from jaxols.core import merging
-from jaxols.core.engine import without_derivatives
+from jaxols.boundary.transfer import own_transfers
 from jaxols.core.merging import Stored
-from jaxols.core.plan import PLANS, Plan
-from jaxols.core.problem import Operands, Problem, Spec, posed
 from jaxols.core.solution import Solution
 from jaxols.front.call import Call
 from jaxols.front.digests import digest_groups, digest_rows, merged_across
+from jaxols.front.form import Form, check_alike, merged, run_step, solved
 from jaxols.front.grouped import group_codes
 from jaxols.front.sharded import mesh_of, on_shards_of_rows
-from jaxols.front.table import outcomes_last
 from jaxols.statistics.fit import Fit
-
-
-class Form(NamedTuple):
-    """What accumulators must have in common to merge. With groups, those are the last axis."""
-
-    options: Options
-    k: int
-    batch_shape: Shape
-    design_shape: Shape
-    many: bool
-    num_groups: int | None = None
-    names: tuple[tuple[Hashable, ...], ...] = ((), ())
-    """Of the columns of `X` and of `y`, if they came in tables."""
 
 
 @jax.tree_util.register_dataclass
@@ -76,11 +54,11 @@ class Accumulator:
         """A new accumulator that has seen the rows of both."""
         if not isinstance(other, Accumulator):
             raise TypeError(f"other must be an Accumulator, got {type(other).__name__}")
-        _check_alike(self._form, other._form)
+        check_alike(self._form, other._form)
         both = self._stored, other._stored
         roundings = self._rounding, other._rounding
         dtype = np.promote_types(*(rounding.dtype for rounding in roundings))
-        stored, rounding = _run(_merged, self._form, dtype, *both, *roundings)
+        stored, rounding = run_step(merged, self._form, dtype, *both, *roundings)
         names = tuple(a or b for a, b in zip(self._form.names, other._form.names, strict=True))
         return Accumulator(stored, rounding, self._form._replace(names=names))
 
@@ -181,7 +159,7 @@ def _on_one_device(count: int | None, call: Call, groups: Any = None) -> Stored:
 def solution_of(accumulator: Accumulator, ridge: Values) -> Solution:
     """`ridge` broadcasts to the designs."""
     rounding = accumulator._rounding
-    return _run(_solved, accumulator._form, rounding.dtype, accumulator._stored, rounding, ridge)
+    return run_step(solved, accumulator._form, rounding.dtype, accumulator._stored, rounding, ridge)
 
 
 def regrouped(accumulator: Accumulator, places: np.ndarray, count: int) -> Accumulator:
@@ -197,74 +175,3 @@ def regrouped(accumulator: Accumulator, places: np.ndarray, count: int) -> Accum
     shape = (*form.batch_shape[:-1], count)
     wider = form._replace(batch_shape=shape, design_shape=shape, num_groups=count)
     return Accumulator(jax.tree.map(move, accumulator._stored), accumulator._rounding, wider)
-
-
-def _check_alike(first: Form, second: Form) -> None:
-    meanings = {
-        "options": "intercept or missing",
-        "k": "number of columns",
-        "num_groups": "num_groups",
-        "many": "axis of outcomes",
-        "batch_shape": "batch shape",
-    }
-    for name, meaning in meanings.items():
-        a, b = getattr(first, name), getattr(second, name)
-        if a != b:
-            shown = "" if name in ("options", "many") else f": {a} and {b}"
-            raise ValueError(f"These rows differ from the earlier ones in their {meaning}{shown}")
-    for own, new in zip(first.names, second.names, strict=True):
-        if any(a != b and b in own for a, b in zip(own, new, strict=False)):
-            raise ValueError(f"The columns {list(own)} have come in another order: {list(new)}")
-    if first.design_shape != second.design_shape:
-        raise ValueError(
-            "The regressions share their design and weights in one chunk, but not in the other. "
-            'Give each argument the same batch axes every time, or pass missing="drop".'
-        )
-
-
-def _run(step: Callable[..., Any], form: Form, dtype: np.dtype, *arrays: Any) -> Any:
-    form = form._replace(names=())
-    if any_jax(jax.tree.leaves(arrays)):
-        with own_transfers():
-            return _with_plan(step, form, dtype, False, *fresh(arrays))
-    with numpy_scope():
-        return jax.tree.map(np.asarray, _with_plan(step, form, dtype, True, *fresh(arrays)))
-
-
-@compiled(static=4, regions=300)
-def _with_plan(
-    step: Callable[..., Any], form: Form, dtype: np.dtype, on_host: bool, *arrays: Any
-) -> Any:
-    widest, whole = (jax.dtypes.canonicalize_dtype(kind) for kind in (float, int))
-    dtype = jax.dtypes.canonicalize_dtype(dtype)
-
-    def with_plan(plan: Plan, arrays: tuple[Any, ...]) -> Any:
-        with posed(*_stand_in(form, dtype, whole), plan) as problem:
-            return step(problem, form, widest, *arrays)
-
-    return with_plan(PLANS["cpu"], arrays) if on_host else without_derivatives(with_plan, arrays)
-
-
-def _stand_in(form: Form, dtype: np.dtype, count_dtype: np.dtype) -> tuple[Spec, Operands[Buffer]]:
-    """A problem that has the accumulator's shapes, and no values."""
-    n, designs = form.k + 2, form.design_shape
-    shapes = (*designs, n, form.k), (*form.batch_shape, n), designs
-    views = Operands(*(View(shape, (0,) * len(shape)) for shape in shapes))
-    options = form.options._replace(drop_missing=False)
-    return Spec(views, options, dtype, count_dtype), Operands(*[Buffer(np.zeros(1))] * 3)
-
-
-def _merged(
-    problem: Problem, _: Form, widest: np.dtype, first: Stored, second: Stored, *roundings: Array
-) -> tuple[Stored, Array]:
-    merged = merging.merge(problem.plan, first.load(problem.dtype), second.load(problem.dtype))
-    return Stored.of(merged, widest), jnp.maximum(*roundings)
-
-
-def _solved(
-    problem: Problem, form: Form, _: np.dtype, stored: Stored, rounding: Array, ridge: Array
-) -> Solution:
-    problem.data_eps = jnp.maximum(rounding, float(np.finfo(stored.mean.dtype).eps) ** 2)
-    ridge = jnp.broadcast_to(ridge, form.design_shape).reshape(math.prod(form.design_shape))
-    solution = merging.solve(problem, stored.load(problem.dtype), ridge)
-    return outcomes_last(solution) if form.many and form.num_groups else solution

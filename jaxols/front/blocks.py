@@ -13,7 +13,7 @@ from jaxols.core.solution import Solution
 from jaxols.front.accumulator import Accumulator, of_call, solution_of
 from jaxols.front.call import Call
 from jaxols.front.covariances import Errors
-from jaxols.front.digests import added, second_sums, with_robust_errors
+from jaxols.front.second_sums import added, second_sums, with_robust_errors
 from jaxols.statistics.middles import NeweyWest
 
 _FAN_IN = 8

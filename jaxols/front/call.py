@@ -8,7 +8,7 @@ import jax
 import numpy as np
 
 from jaxols.boundary.inputs import Input, Values, accept, check_indexes
-from jaxols.boundary.options import Options
+from jaxols.boundary.options import Options, check_size
 from jaxols.boundary.strided import Buffer, Shape, borrow
 from jaxols.boundary.transfer import any_jax, as_jax, numpy_scope
 from jaxols.core.eager import solve_on_cpu
@@ -16,7 +16,7 @@ from jaxols.core.engine import solve
 from jaxols.core.problem import Operands, Spec
 from jaxols.core.solution import Solution
 from jaxols.front.covariances import Covariance, Errors, choose_errors
-from jaxols.front.layout import arrangements, specify
+from jaxols.front.layout import arranged, arrangements, specify
 from jaxols.statistics.fit import Fit
 from jaxols.statistics.sandwich import fail_unlabelled
 
@@ -67,14 +67,7 @@ class Call:
         """With the axes of `arrangements`, so that outcomes are a batch axis like any other."""
         self.specify()
         orders = arrangements({name: array.shape for name, array in self.arrays.items()})
-
-        def arrange(array: Any, order: tuple[int | None, ...]) -> Any:
-            own = [axis for axis in order if axis is not None]
-            array = array if own == sorted(own) else array.transpose(own)
-            new = tuple(None if axis is None else slice(None) for axis in order)
-            return array[(*new, ...)] if None in order else array
-
-        return self.replaced({name: arrange(self.arrays[name], o) for name, o in orders.items()})
+        return self.replaced({name: arranged(self.arrays[name], o) for name, o in orders.items()})
 
     def fit(self) -> Fit:
         return self.result(*self.solve())
@@ -94,6 +87,7 @@ class Call:
             for name, array in self.arrays.items()
         }
         spec, many = self.specify({name: strides for name, (_, strides) in parts.items()})
+        check_size("The fits", spec.results)
         buffers: Any = Operands(**{name: buffer for name, (buffer, _) in parts.items()})
         if self.in_jax:
             return function(spec, buffers), many

@@ -1,5 +1,6 @@
 """`diagnose`."""
 
+import math
 from collections.abc import Iterable
 from functools import partial
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxols.boundary.inputs import column_names
-from jaxols.boundary.options import Method, Missing, check_options
+from jaxols.boundary.options import Method, Missing, check_options, check_size
 from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer
 from jaxols.boundary.transfer import (
@@ -64,6 +65,9 @@ def diagnose(
     """
     options = check_options(intercept, missing, method, statistics=True)
     call = Call(options, X, y, ridge, cov, weights=weights, counts=counts, mask=mask)
+    spec = call.specify()[0]
+    each_row = math.prod(spec.design_shape) * (spec.p + 1) + 3 * math.prod(spec.batch_shape)
+    check_size("The diagnostics", spec.n * each_row)
     fit = call.fit()
     (fitted, residuals, rows, columns), _ = call.run(
         partial(_keep, fresh(with_extra(fit._solution, None)))

@@ -1,6 +1,7 @@
 """The shape rules of `ols` and `lstsq`. They work on views, so no array is reshaped or copied."""
 
 import functools
+from typing import Any
 
 import jax
 import numpy as np
@@ -71,6 +72,13 @@ def arrangements(shapes: dict[str, Shape]) -> dict[str, tuple[int | None, ...]]:
     split = {name: axes_of(name) for name in shapes}
     ndim = max(len(batch) for batch, _ in split.values())
     return {n: (*[None] * (ndim - len(batch)), *batch, *rest) for n, (batch, rest) in split.items()}
+
+
+def arranged(array: Any, order: tuple[int | None, ...]) -> Any:
+    own = [axis for axis in order if axis is not None]
+    array = array if own == sorted(own) else array.transpose(own)
+    new = tuple(None if axis is None else slice(None) for axis in order)
+    return array[(*new, ...)] if None in order else array
 
 
 def has_outcome_axis(x_shape: Shape, y_shape: Shape) -> bool:

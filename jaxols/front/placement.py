@@ -7,7 +7,7 @@ from jaxols.core.threads import SLOW_VALUES, share_out
 from jaxols.front.accumulator import of_call, solution_of
 from jaxols.front.blocks import solve_blocks
 from jaxols.front.call import Call
-from jaxols.front.digests import second_sums, with_robust_errors
+from jaxols.front.second_sums import second_sums, with_robust_errors
 from jaxols.front.sharded import mesh_of, on_shards
 
 # Past this many columns, merging the pieces would take longer than making them.

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 from functools import partial
+from itertools import dropwhile
 from typing import Any
 
 import jax
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxols.boundary.lazy import Columns, EndToEnd
+from jaxols.boundary.options import check_size
 from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer, Shape
 from jaxols.boundary.transfer import (
@@ -34,6 +36,7 @@ from jaxols.core.ragged.tangent import Arguments
 from jaxols.core.ragged.task import Groups, Layout, Table, Task, rounded_up
 from jaxols.core.solution import Solution, with_extra
 from jaxols.front.call import Call
+from jaxols.front.layout import arranged, arrangements
 from jaxols.statistics.fit import Fit
 
 _AFTER_THE_ROWS = {"X": 1, "codes": 1}
@@ -65,10 +68,15 @@ def as_one_table(call: Call, layout: Layout, regressions: int) -> tuple[Task, Ar
     """The batch end to end, and whether it is on the host."""
     given = [*call.arrays.values(), *jax.tree.leaves(layout)]
     call.in_jax |= any_jax(given)
-    spec, many = call.specify()
+    spec, _ = call.specify()
     task = Task(spec.options, spec.dtype, spec.count_dtype, spec.k, across=spec.across)
-    arrays = {name: _arranged(name, array, many) for name, array in call.arrays.items()}
     shape = (*spec.batch_shape, regressions)
+    check_size("The fits", math.prod(shape) * spec.values_of_a_fit)
+    # Leading axes of length one are left to broadcasting, which keeps a shared table plain.
+    arrays = {
+        name: arranged(call.arrays[name], tuple(dropwhile(lambda axis: axis is None, order)))
+        for name, order in arrangements({n: a.shape for n, a in call.arrays.items()}).items()
+    }
     if not any_traced(given) and on_one_cpu(given):
         with numpy_scope():
             return (
@@ -103,18 +111,6 @@ def outcomes_last(solution: Solution) -> Solution:
     """From the batch axes (..., outcomes, groups)."""
     last = solution.outcome.flags.ndim - 1
     return jax.tree.map(lambda leaf: leaf.swapaxes(last - 1, last), solution)
-
-
-def _arranged(name: str, array: Any, many: bool) -> Any:
-    """With outcomes as the last batch axis."""
-    if name == "X" and array.ndim == 1:
-        array = array[:, None]
-    if not many:
-        return array
-    if name in ("y", "y_mask"):
-        return array.swapaxes(-1, -2)
-    axis = array.ndim - (name != "ridge") - _AFTER_THE_ROWS.get(name, 0)
-    return array[(slice(None),) * axis + (None,)] if axis else array
 
 
 def _on_host(array: Any) -> Any:

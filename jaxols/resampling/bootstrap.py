@@ -18,8 +18,9 @@ from jaxols.resampling import schemes, shortcuts
 from jaxols.resampling.intervals import Bootstrap, Interval, acceleration
 from jaxols.resampling.randomness import WildWeights, check_draws, seed_of
 from jaxols.resampling.refits import Measure, each_fit, refits
-from jaxols.resampling.running import Tally, check_size
-from jaxols.resampling.sample import Labels, Sample
+from jaxols.resampling.rows import Labels
+from jaxols.resampling.running import Tally, check_results
+from jaxols.resampling.sample import Sample
 from jaxols.resampling.schemes import Block, Scheme
 from jaxols.statistics.fit import Fit
 
@@ -96,7 +97,7 @@ def bootstrap(
         errors, estimate, scale = sample.errors("classical"), outcome.coef.copy(), None
     else:
         estimate, scale = _of_all_rows(sample, errors, measure)
-    check_size("The draws", count * (2 if interval == "studentized" else 1), estimate.shape)
+    check_results("The draws", count * (2 if interval == "studentized" else 1), estimate.shape)
     # With no residuals, or only one way to resample, the draws would claim a perfect estimate.
     usable = ~has(outcome.flags, FAILED | Status.NO_DEGREES_OF_FREEDOM)
     usable &= sample.units.size > length
@@ -106,7 +107,7 @@ def bootstrap(
     if interval == "bca":
         jackknife, xp = schemes.LeaveOut(length), sample.xp
         runs = int(jackknife.count(sample.capacity))
-        check_size("The jackknife", runs, estimate.shape)
+        check_results("The jackknife", runs, estimate.shape)
         left_out, _ = run("Jackknife", jackknife, runs)
         real = xp.arange(runs).reshape(-1, *[1] * usable.ndim) < jackknife.count(sample.units.size)
         real = real.reshape(real.shape + (1,) * (left_out.ndim - real.ndim))

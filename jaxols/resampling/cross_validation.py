@@ -16,8 +16,9 @@ from jaxols.front.call import Call
 from jaxols.resampling import folds as factors
 from jaxols.resampling import randomness
 from jaxols.resampling.leave_one_out import in_closed_form
-from jaxols.resampling.running import Tally, check_size, piece
-from jaxols.resampling.sample import Labels, Sample
+from jaxols.resampling.rows import Labels
+from jaxols.resampling.running import Tally, check_results, piece
+from jaxols.resampling.sample import Sample
 from jaxols.resampling.units import Units, along_last
 from jaxols.statistics.fit import Fit
 
@@ -83,7 +84,7 @@ def cross_validate(
         if (count := check_count("folds", folds, 2)) > sample.n:
             raise ValueError(f"folds must be at most the {sample.n} rows, got {count}")
         units = _split(count, units, sample.others.get("seed"))
-    check_size("The folds' errors", units.capacity * len(grid), solution.design.nobs.shape)
+    check_results("The folds' errors", units.capacity * len(grid), solution.design.nobs.shape)
     usable = ~has(solution.outcome.flags, FAILED) & (units.size > 1)
     if isinstance(folds, str):
         codes = xp.where(sample.arrays.get("mask", True), xp.arange(sample.n, dtype="int32"), -1)

@@ -17,8 +17,9 @@ from jaxols.core.whitened import combine
 from jaxols.front.call import Call
 from jaxols.resampling import randomness
 from jaxols.resampling.null import Null, check_term, loop_count, pvalue, restrict
+from jaxols.resampling.rows import Labels
 from jaxols.resampling.running import Tally, piece
-from jaxols.resampling.sample import Labels, Sample
+from jaxols.resampling.sample import Sample
 from jaxols.resampling.units import Units, along_last, number_units
 from jaxols.statistics import inference, scalars
 

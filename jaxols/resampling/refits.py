@@ -12,8 +12,9 @@ from jax import Array
 
 from jaxols.core.derivatives.point import Point
 from jaxols.front.covariances import Errors
+from jaxols.resampling.rows import take_rows
 from jaxols.resampling.running import Tally, piece
-from jaxols.resampling.sample import Sample, take_rows
+from jaxols.resampling.sample import Sample
 from jaxols.resampling.schemes import Block, Noise, Redrawing, Reweighting, Scheme
 from jaxols.resampling.units import Units, along_last
 from jaxols.statistics import middles

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxols.boundary.options import check_size
 from jaxols.boundary.programs import compiled
 from jaxols.boundary.progress import with_bar
 from jaxols.boundary.transfer import any_jax, fresh, numpy_scope, standard_promotion
@@ -19,7 +20,8 @@ from jaxols.core.threads import map_in_threads
 
 Place = Literal["host", "device", "trace"]
 
-MOST_RESULTS = 1 << 30
+# An interval sorts a copy of the draws, so they get less room than other results.
+_MOST_RESULTS = 1 << 30
 # (draws, values): more draws at once make products faster, and are worth leaving a cache for.
 _CHUNKS = (1 << 14, 1 << 18), (128, 1 << 20), (32, 1 << 24)
 
@@ -48,12 +50,8 @@ def piece(*, static: int, regions: int) -> Callable[[Callable[..., Any]], Callab
     return decorate
 
 
-def check_size(what: str, count: int, shape: tuple[int, ...]) -> None:
-    if (values := count * math.prod(shape)) > MOST_RESULTS:
-        raise ValueError(
-            f"{what} would hold {values:,} values, and the limit is {MOST_RESULTS:,}. Ask for "
-            "fewer, or pass a part of the batch at a time."
-        )
+def check_results(what: str, count: int, shape: tuple[int, ...]) -> None:
+    check_size(what, count * math.prod(shape), _MOST_RESULTS)
 
 
 class Tally(NamedTuple):

@@ -18,8 +18,9 @@ from jaxols.front.covariances import Cluster
 from jaxols.resampling import randomness
 from jaxols.resampling.null import check_term, loop_count, pvalue, restrict
 from jaxols.resampling.randomness import WildWeights
+from jaxols.resampling.rows import Labels
 from jaxols.resampling.running import Tally, piece
-from jaxols.resampling.sample import Labels, Sample
+from jaxols.resampling.sample import Sample
 from jaxols.resampling.units import Units
 from jaxols.statistics.sandwich import negligible
 

@@ -11,7 +11,7 @@ from jax import Array
 
 from jaxols.boundary.inputs import Input, Values, accept, check_indexes, result_dtype
 from jaxols.boundary.meshes import left_to_the_compiler
-from jaxols.boundary.options import check_broadcast
+from jaxols.boundary.options import check_broadcast, check_size
 from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer, Shape, View, borrow, compact
 from jaxols.boundary.transfer import (
@@ -89,7 +89,9 @@ def _on_host(fixed: Fixed, solution: Solution, arrays: dict[str, Any], alpha: An
     shapes = {n: a.shape[: a.ndim - {"X": 2, "y": 1 + many}.get(n, 1)] for n, a in arrays.items()}
     own = fits[: len(fits) - many - ("index" in arrays)]
     batch, (n, k) = np.broadcast_shapes(own, *shapes.values()), arrays["X"].shape[-2:]
-    values = math.prod(batch) * n * (k + 2 * math.prod(fits[len(fits) - many :]))
+    outcomes = math.prod(fits[len(fits) - many :])
+    check_size("The result", math.prod(batch) * outcomes * (1 if function is sse else n))
+    values = math.prod(batch) * n * (k + 2 * outcomes)
     shares = cache_sized(batch, values, [])
     by_rows = function is not sse and (not shares or values > _MOST_AT_ONCE * len(shares.starts))
     if by_rows:
@@ -103,7 +105,7 @@ def _on_host(fixed: Fixed, solution: Solution, arrays: dict[str, Any], alpha: An
     solution = jax.tree.map(lambda leaf: leaf[(None,) * (len(batch) - len(own)) + (...,)], solution)
     placed = jax.device_put(solution) if by_rows else None
 
-    def run_share(start: int) -> Array:
+    def run_share(start: int) -> Any:
         rows = jax.tree.map(compact, shares.of_tree(arrays, start))
         return run(placed or shares.of_tree(solution, start), rows)
 

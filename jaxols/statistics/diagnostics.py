@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxols.boundary.inputs import Values
+from jaxols.boundary.options import check_size
 from jaxols.core.solution import Solution
 from jaxols.statistics import assumptions, collinearity, influence
 from jaxols.statistics.collinearity import Columns
@@ -81,6 +82,7 @@ class Diagnostics:
     @property
     def dfbetas(self) -> Values:
         """How far the row moves each coefficient, in standard errors, on a last axis of `p`."""
+        check_size("dfbetas", self._fitted.size * self.fit.coef.shape[-1])
         return self._like_y(read_each(influence.dfbetas, (self.fit._solution, self._rows)))
 
     @property

@@ -80,10 +80,10 @@ class Pooled(NamedTuple):
         products = jnp.concatenate([cross, jnp.concatenate([cross[-1], last])[:, None]], 1)
 
         # An infinite square may be overflow, which the other route can cure. NaN cannot be.
-        sizes, nobs = diagonal(products), found.nobs.astype(problem.dtype)
-        flaws = jnp.isnan(sizes).any(0), jnp.isnan(found.weight)
-        broken, invalid = (flaw.astype(problem.dtype) for flaw in flaws)
-        tally = Tally(jnp.minimum(nobs, problem.spec.n), broken, invalid, nobs, found.log_weight)
+        sizes, tally = diagonal(products), Tally.of(found)
+        broken = jnp.isnan(sizes).any(0).astype(problem.dtype)
+        rows = jnp.minimum(tally.nobs, problem.spec.n)
+        tally = tally._replace(rows=rows, broken=broken, counts=tally.nobs)
         return Pooled(
             Totals(tally, products), anchor.T, sizes * (error / rounding_error(problem, _CHAIN))
         )
