@@ -2,6 +2,7 @@
 
 import doctest
 import re
+import runpy
 from pathlib import Path
 
 import pytest
@@ -28,3 +29,14 @@ def test_snippets(page):
 def test_links_lead_to_files(page):
     targets = re.findall(r"\]\((?!https:)([^)#]+)", page.read_text("utf-8"))
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("page", sorted(ALL_PAGES), ids=lambda page: page.name)
+def test_no_python_snippet_escapes_being_run(page):
+    fences = re.findall(r"^```(\w*)$", page.read_text("utf-8"), re.MULTILINE)
+    assert set(fences[::2]) <= {"pycon", "sh"}
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    written = runpy.run_path(str(ROOT / "docs/write_reference.py"))["reference"]()
+    assert (ROOT / "docs/reference.md").read_text("utf-8") == written

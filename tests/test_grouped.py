@@ -34,6 +34,12 @@ SIZES = [1, 2, 4, 5, 9, 16, 17, 70]
 EVERYTHING = (*STATISTICS, "status", "loglik")
 
 
+def by_qr(X, y):
+    """Coefficients that JAX differentiates by itself."""
+    q, r = jnp.linalg.qr(jnp.concatenate([jnp.ones_like(X[..., :1]), X], -1))
+    return jnp.linalg.solve(r, q.mT @ y[..., None])[..., 0]
+
+
 def table(rng, sizes=SIZES):
     groups = rng.permutation(np.repeat(np.arange(len(sizes)), sizes))
     X, y = regressions(rng, (), len(groups))
@@ -243,6 +249,18 @@ def test_the_gradient_under_jit_and_vmap_is_that_of_ols(rng, x64):
     wanted = gradient(lambda X, y, **o: by_masks(X, y, groups, **o))
     for a, b in zip(*(jax.tree.leaves(f(X, both, weights)) for f in (got, wanted)), strict=True):
         assert_close(a, b, 1e-8, axes=a.ndim - 1)
+
+
+def test_the_gradient_of_a_long_table_adds_up_its_chunks(rng, x64):
+    X, y, groups = table(rng, [7001] * 3)
+    rows = np.argsort(groups).reshape(3, -1)
+
+    def gradient(fit_of):
+        return jax.jit(jax.grad(lambda X, y: jnp.sin(fit_of(X, y)).sum(), (0, 1)))(X, y)
+
+    got = gradient(lambda X, y: grouped(X, y, jnp.asarray(groups), num_groups=3).coef)
+    for a, b in zip(got, gradient(lambda X, y: by_qr(X[rows], y[rows])), strict=True):
+        assert_close(a, b, 1e-10, axes=a.ndim)
 
 
 @pytest.mark.parametrize(

@@ -19,6 +19,19 @@ def test_each_fit_is_applied_to_its_own_new_rows(rng, intercept):
     assert_close(fit.sse(X, y), np.square(y - wanted).sum(-1))
 
 
+@pytest.mark.parametrize(("batch", "rows"), [(5001, 101), (1, 700_001)])
+def test_large_inputs_are_shared_among_threads_without_seams(rng, batch, rows):
+    fit = ols(*regressions(rng, (batch,)))
+    X, y = regressions(rng, (batch,), rows)
+    wanted = np.einsum("bnp,bp->bn", with_ones(X), fit.coef)
+    assert_close(fit.predict(X), wanted, axes=1)
+    assert_close(fit.residuals(np.asfortranarray(X), y), y - wanted, axes=1)
+    assert_close(fit.sse(X, y), np.square(y - wanted).sum(-1))
+    index = rng.integers(batch, size=batch * rows)
+    X = X.reshape(-1, K)
+    assert_close(fit.predict(X, index=index), (with_ones(X) * fit.coef[index]).sum(1), axes=1)
+
+
 def test_many_outcomes_are_answered_in_the_layout_of_y(rng):
     X, y = regressions(rng, outcomes=M)
     fit, wanted = ols(X, y), exact_fits(X[:, None], y.mT)

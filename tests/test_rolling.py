@@ -19,7 +19,7 @@ from tests.support import (
     numpy_fits,
     regressions,
 )
-from tests.test_grouped import hard_group
+from tests.test_grouped import by_qr, hard_group
 
 ROWS = 124
 AGE = np.arange(ROWS)[:, None] - np.arange(ROWS)
@@ -165,6 +165,18 @@ def test_the_gradient_under_jit_is_that_of_ols_and_reaches_the_halflife(rng, x64
     wanted = gradient(lambda X, y, w, h: by_masks(X, y, 12, weights=w * decay ** (1 / h)))
     for a, b in zip(got, wanted, strict=True):
         assert_close(a, b, 1e-9, axes=a.ndim)
+
+
+def test_the_gradient_of_a_long_series_has_no_seams(rng, x64):
+    X, y = regressions(rng, (), 20_001, 2)
+    rows = np.lib.stride_tricks.sliding_window_view(np.arange(len(y)), 12)
+
+    def gradient(fit_of):
+        return jax.jit(jax.grad(lambda X, y: jnp.sin(fit_of(X, y)).sum(), (0, 1)))(X, y)
+
+    got = gradient(lambda X, y: rolling(X, y, 12).coef[11:])
+    for a, b in zip(got, gradient(lambda X, y: by_qr(X[rows], y[rows])), strict=True):
+        assert_close(a, b, 1e-10, axes=a.ndim)
 
 
 @pytest.mark.parametrize(

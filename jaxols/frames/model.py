@@ -31,7 +31,7 @@ _VALUES_AT_ONCE = (1 << 18) - 1
 
 
 class Model:
-    """The regressions of a formula on a table.
+    """The regressions of a formula on a table: the result of `lm`.
 
     Its tables are in the library of the data, sorted by key. They start with the keys: the
     columns of `by`, with windows that of `order_by`, and with several outcomes `outcome`.
@@ -53,6 +53,7 @@ class Model:
 
     @property
     def outcomes(self) -> list[str]:
+        """The names of the outcomes."""
         return list(self._setup.formula.outcomes)
 
     @property

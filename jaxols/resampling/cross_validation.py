@@ -24,6 +24,8 @@ from jaxols.statistics.fit import Fit
 
 
 class CrossValidation(NamedTuple):
+    """The result of `cross_validate`. Below, `...` is the batch axes."""
+
     mse: Values
     """The mean squared error of all held-out rows, `(...)`, or `(..., grid)` for a grid."""
     best_ridge: Values

@@ -42,6 +42,7 @@ class Bootstrap:
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The shape of the batch. Indexing a `Bootstrap` selects regressions from it."""
         return self.estimate.shape[: self.estimate.ndim - self._axes]
 
     @property

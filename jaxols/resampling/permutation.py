@@ -25,6 +25,8 @@ from jaxols.statistics import inference, scalars
 
 
 class PermutationTest(NamedTuple):
+    """The result of `permutation_test`. Each field has the batch axes."""
+
     statistic: Values
     """The classical t."""
     pvalue: Values

@@ -32,7 +32,7 @@ class Block:
     """
 
     length: int
-    option: ClassVar = "counts"
+    option: ClassVar[str] = "counts"
 
     def __post_init__(self) -> None:
         check_count("length", self.length, 1)
@@ -65,7 +65,7 @@ PAIRS = Block(1)
 class Bayesian:
     """Dirichlet weights (Rubin, 1981), with mean one."""
 
-    option: ClassVar = "weights"
+    option: ClassVar[str] = "weights"
 
     def factors(self, seed: Array, numbers: Array, units: Units, dtype: np.dtype) -> Array:
         gaps = randomness.exponential(randomness.words(seed, numbers, units.capacity), dtype)
@@ -78,7 +78,7 @@ class LeaveOut:
     """The jackknife: draw i lacks run i. Past `MOST_LEFT_OUT` runs, a draw lacks several."""
 
     length: int
-    option: ClassVar = "mask"
+    option: ClassVar[str] = "mask"
 
     def count(self, size: Array | int) -> Array | int:
         runs = -(-size // self.length)

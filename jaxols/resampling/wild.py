@@ -26,6 +26,8 @@ from jaxols.statistics.sandwich import negligible
 
 
 class WildClusterTest(NamedTuple):
+    """The result of `wild_cluster_test`. Each field has the batch axes."""
+
     statistic: Values
     """t, with the errors of `Cluster(clusters)`."""
     pvalue: Values

@@ -32,11 +32,13 @@ class Diagnostics:
     """
 
     fit: Fit
+    """What `ols` would give."""
     _fitted: Values
     _residuals: Values
     _rows: Kept
     _columns: Columns
     names: tuple[str, ...] = field(metadata={"static": True})
+    """The labels of the columns of `X`."""
     """The names of the columns of `X`."""
 
     @property

@@ -40,6 +40,7 @@ class Fit:
 
     @property
     def batch_shape(self) -> tuple[int, ...]:
+        """The shape of the batch. Indexing a `Fit` selects regressions from it."""
         return jnp.shape(self._solution.outcome.flags)
 
     @property

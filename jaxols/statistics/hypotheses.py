@@ -23,9 +23,11 @@ class Significance(NamedTuple):
     """The result of a test, with the batch axes of what was tested."""
 
     statistic: Any
+    """F, or chi-squared."""
     df: Any
     """The degrees of freedom: a pair for an F test."""
     pvalue: Any
+    """The chance of a larger statistic, if the hypothesis holds."""
 
 
 def fvalue(solution: Solution) -> Array:
