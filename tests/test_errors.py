@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import polars as pl
+import pyarrow as pa
 import pytest
 import scipy.sparse
 
@@ -59,6 +60,7 @@ BAD_ARRAYS = {
     ),
     "pandas dates": ({"X": pd.DataFrame({"t": DATES})}, TypeError, r"X must.*'t'.*days"),
     "Polars text": ({"X": pl.DataFrame({"a": y, "b": list("12345")})}, TypeError, r"X must.*text"),
+    "Arrow dates": ({"X": pa.table({"a": y, "t": DATES})}, TypeError, r"X must.*'t'.*days"),
     "Polars dates": ({"X": pl.DataFrame({"a": y, "t": DATES})}, TypeError, r"X must.*'t'.*days"),
     "method": ({"method": "svd"}, ValueError, r"method must be 'auto' or 'qr'.*got 'svd'"),
     "unhashable method": ({"method": ["qr"]}, ValueError, r"method must be.*got \['qr'\]"),
@@ -123,6 +125,9 @@ TOO_LARGE = {
     "groups of a stream": lambda: jaxols.accumulate(X, y, [0, 0, 0, 1, 1], 10**10),
     "windows": lambda: jaxols.rolling(huge(10**6, 200), huge(10**6), 1000),
     "predictions": lambda: ols(X, y).predict(huge(10**6, 10**6, 2)),
+    "traced predictions": lambda: jax.eval_shape(
+        ols(X, y).predict, jax.ShapeDtypeStruct((10**6, 10**6, 2), "float32")
+    ),
     "diagnostics": lambda: jaxols.diagnose(huge(10**5, 2), huge(10**5, 10**5)),
     "a compiled program": lambda: jax.eval_shape(
         ols,

@@ -1,5 +1,6 @@
 """`predict`, `residuals` and `sse`."""
 
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
@@ -30,6 +31,17 @@ def test_large_inputs_are_shared_among_threads_without_seams(rng, batch, rows):
     index = rng.integers(batch, size=batch * rows)
     X = X.reshape(-1, K)
     assert_close(fit.predict(X, index=index), (with_ones(X) * fit.coef[index]).sum(1), axes=1)
+
+
+def test_timestamps_survive_beside_a_float32_jax_array():
+    y = np.arange(100.0)
+    time, small = 1.7e9 + y, jnp.asarray(y)
+    fit = ols(time, small)
+    assert fit.predict(time).dtype == np.float32
+    assert_close(fit.predict(time), y, 1e-5, axes=1)
+    assert_close(ols(time, y).predict_interval(time, jnp.float32(0.9))[:, 0], y, 1e-5, axes=1)
+    assert fit.sse(time, y) < 1e-6
+    assert abs(ols(small, time).residuals(small, time)).max() < 1e-3
 
 
 def test_many_outcomes_are_answered_in_the_layout_of_y(rng):

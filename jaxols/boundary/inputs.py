@@ -34,7 +34,7 @@ def accept(arguments: Mapping[str, Any], dask: bool = False) -> dict[str, Input]
         elif is_polars(value):
             value = _from_polars(name, value)
         elif hasattr(value, "itercolumns"):
-            value = _from_arrow(value)
+            value = _from_arrow(name, value)
         accepted[name] = _as_input(name, value)
     return accepted
 
@@ -171,9 +171,12 @@ def _from_polars(name: str, table: Any) -> np.ndarray:
     return table.to_numpy()
 
 
-def _from_arrow(table: Any) -> Any:
+def _from_arrow(name: str, table: Any) -> Any:
     """Arrow's own conversion interleaves the columns, which takes longer than a fit."""
     columns = [np.asarray(column) for column in table.itercolumns()]
+    for field, column in zip(table.schema, columns, strict=True):
+        if column.dtype.kind in "mM":
+            raise _bad_column(name, field.name, field.type, column.dtype.kind)
     is_plain = columns and all(column.dtype.kind in "fiub" for column in columns)
     return np.array(columns).T if is_plain else table
 

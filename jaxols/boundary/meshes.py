@@ -1,6 +1,6 @@
 """Arrays whose types say how they are spread over a mesh, which JAX then checks at every step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from functools import wraps
 from typing import Any
@@ -13,6 +13,12 @@ def is_on_a_mesh(array: Any) -> bool:
     """Whether it spans several devices, and is not one device's part inside `shard_map`."""
     mesh = jax.typeof(array).sharding.mesh
     return mesh.size > 1 and not mesh.are_all_axes_manual
+
+
+def devices_of(values: Iterable[Any]) -> int:
+    """Over how many devices a result of these values can be spread."""
+    arrays = (value for value in values if isinstance(value, jax.Array) and is_on_a_mesh(value))
+    return max((jax.typeof(array).sharding.mesh.size for array in arrays), default=1)
 
 
 def explicit_sharding(leaf: Any) -> Any:

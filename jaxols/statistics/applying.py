@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from jaxols.boundary.inputs import Input, Values, accept, check_indexes, result_dtype
-from jaxols.boundary.meshes import left_to_the_compiler
+from jaxols.boundary.meshes import devices_of, left_to_the_compiler
 from jaxols.boundary.options import check_broadcast, check_size
 from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer, Shape, View, borrow, compact
@@ -51,7 +51,7 @@ def apply(
     arguments = data if index is None else {**data, "index": index}
     check_indexes(arguments)
     inputs = accept(arguments)
-    _check(solution, many, {name: given.values.shape for name, given in inputs.items()})
+    batch = _check(solution, many, {name: given.values.shape for name, given in inputs.items()})
     arrays = {
         name: _codes(given) if name == "index" else _numbers(given)
         for name, given in inputs.items()
@@ -63,20 +63,27 @@ def apply(
 
     dtypes = solution.outcome.coef.dtype, *(arrays[n].dtype for n in data if n != "weights")
     leaves = [solution.outcome.coef, alpha, *arrays.values()]
+    rows = 1 if function is sse else arrays["X"].shape[-2]
+    outcomes = solution.outcome.flags.shape[-1] if many else 1
+    check_size("The result", math.prod(batch) * outcomes * rows // devices_of(leaves))
     in_jax = any_jax(leaves)
     widest = jax.dtypes.canonicalize_dtype(float) if in_jax else np.dtype(np.float64)
-    fixed = function, many, result_dtype(dtypes, widest)
+    dtype = result_dtype(dtypes, widest)
     if not any_traced(leaves) and on_one_cpu(leaves):
+        # float64 rows keep their digits, even if JAX's mode then narrows the answer.
+        fixed = function, many, result_dtype(dtypes, np.dtype(np.float64))
         with numpy_scope():
-            answer = _on_host(fixed, *jax.tree.map(np.asarray, (solution, arrays, alpha)))
-        with eager_scope():
-            return placed_like(leaves, answer) if in_jax else answer[()]
+            answer = _on_host(fixed, batch, *jax.tree.map(np.asarray, (solution, arrays, alpha)))
+        with eager_scope(), np.errstate(over="ignore"):
+            return placed_like(leaves, answer.astype(dtype, copy=False)) if in_jax else answer[()]
     views = tuple((name, View.of(array.shape)) for name, array in arrays.items())
     buffers = {name: Buffer(a) if any_jax([a]) else as_jax(a) for name, a in arrays.items()}
-    return _anywhere(*fixed, views, fresh(solution), buffers, alpha)
+    return _anywhere(function, many, dtype, views, fresh(solution), buffers, alpha)
 
 
-def _on_host(fixed: Fixed, solution: Solution, arrays: dict[str, Any], alpha: Any) -> np.ndarray:
+def _on_host(
+    fixed: Fixed, batch: Shape, solution: Solution, arrays: dict[str, Any], alpha: Any
+) -> np.ndarray:
     """Many rows are taken in shares that stay in cache: of a long batch, or else of the rows."""
     (function, many, _), fits = fixed, solution.outcome.flags.shape
 
@@ -88,9 +95,7 @@ def _on_host(fixed: Fixed, solution: Solution, arrays: dict[str, Any], alpha: An
 
     shapes = {n: a.shape[: a.ndim - {"X": 2, "y": 1 + many}.get(n, 1)] for n, a in arrays.items()}
     own = fits[: len(fits) - many - ("index" in arrays)]
-    batch, (n, k) = np.broadcast_shapes(own, *shapes.values()), arrays["X"].shape[-2:]
-    outcomes = math.prod(fits[len(fits) - many :])
-    check_size("The result", math.prod(batch) * outcomes * (1 if function is sse else n))
+    (n, k), outcomes = arrays["X"].shape[-2:], fits[-1] if many else 1
     values = math.prod(batch) * n * (k + 2 * outcomes)
     shares = cache_sized(batch, values, [])
     by_rows = function is not sse and (not shares or values > _MOST_AT_ONCE * len(shares.starts))
@@ -152,7 +157,8 @@ _anywhere = compiled(static=4, regions=60)(_run)
 _on_one_core = compiled(static=4, regions=60, compiler_options=ONE_THREAD)(_run)
 
 
-def _check(solution: Solution, many: bool, shapes: dict[str, Shape]) -> None:
+def _check(solution: Solution, many: bool, shapes: dict[str, Shape]) -> Shape:
+    """The batch axes of the answer."""
     k, batch = solution.design.slack.shape[-1], jnp.shape(solution.outcome.flags)
     x_shape = (*shapes["X"], 1) if len(shapes["X"]) == 1 else shapes["X"]
     if x_shape[-1:] != (k,):
@@ -172,4 +178,4 @@ def _check(solution: Solution, many: bool, shapes: dict[str, Shape]) -> None:
                     f"{name} must have shape (..., {', '.join(map(str, wanted))}) to match X and "
                     f"the fit; got {shapes[name]}"
                 )
-    check_broadcast(batches)
+    return check_broadcast(batches)

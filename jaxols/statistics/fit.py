@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from jaxols.boundary.inputs import Values
+from jaxols.boundary.meshes import devices_of
 from jaxols.boundary.options import check_broadcast, check_choice, check_level, check_size
 from jaxols.core.solution import Solution
 from jaxols.statistics import covariance, hypotheses, inference, prediction, scalars
@@ -61,7 +62,7 @@ class Fit:
     @property
     def cov(self) -> Values:
         """The covariance of the coefficients, `(..., p, p)`, of the kind that `cov=` chose."""
-        check_size("cov", self.coef.size * self.coef.shape[-1])
+        check_size("cov", self.coef.size * self.coef.shape[-1] // devices_of([self.coef]))
         return read_each(covariance.cov, (self._solution,))
 
     @property

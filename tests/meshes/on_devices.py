@@ -146,3 +146,10 @@ def test_inside_the_users_own_map(rng):
         jax.jit(jax.shard_map(lambda X, y: ols(X, y).coef, **options))(*arrays)
     mapped = jax.shard_map(lambda X, y: ols(X, y).coef, **options, check_vma=False)
     assert_close(jax.jit(mapped)(*arrays), exact_fits(X, y).coef, axes=1)
+
+
+def test_the_limit_on_a_result_is_for_each_device():
+    placed = NamedSharding(jax.make_mesh((4,), ("d",)), P("d"))
+    X = jax.ShapeDtypeStruct((400_000, 200, 110), "float32", sharding=placed)
+    traced = jax.jit(lambda X: ols(X, X[..., 0]).cov).trace(X)
+    assert traced.out_info.shape == (400_000, 111, 111)

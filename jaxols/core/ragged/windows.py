@@ -122,8 +122,9 @@ def each_window[T: Mergeable](
         start, reaches_back, beside = own
         window = jax.tree.map(lambda leaf: leaf[..., -width // STEPS :], beginning)
         if reaches_back is not None:
-            ending = jax.tree.map(lambda leaf: _row_of(leaf, start), endings)
-            if history is not None:
+            if history is None:
+                ending = jax.tree.map(lambda leaf: _row_of(leaf, start), endings)
+            else:
                 ending = jax.tree.map(
                     lambda old, own: jnp.broadcast_to(old, own.shape), history, window
                 )
