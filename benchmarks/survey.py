@@ -68,7 +68,11 @@ class Result(NamedTuple):
 def transformed(way: str, function: Callable[[Sample], Any], d: Sample, batched: bool) -> Any:
     """`function` of JAX arrays, as a call to time. Without a batch, `vmap` gets one of one."""
     if way == "grad":
-        loss = lambda X, d: jnp.nansum(function(d._replace(X=X)))  # noqa: E731
+
+        def loss(X: jax.Array, d: Sample) -> jax.Array:
+            # A plain sum of residuals is zero, and would leave no gradient to compare.
+            return jnp.square(jnp.nan_to_num(function(d._replace(X=X)))).sum()
+
         return JAX.bind(jax.jit(lambda d: jax.grad(loss)(d.X, d)), d)
     if way != "vmap":
         return JAX.bind(jax.jit(function) if way == "jit" else function, d)
