@@ -9,9 +9,7 @@ import numpy as np
 
 from jaxols.boundary.progress import with_bar
 from jaxols.boundary.strided import compact
-from jaxols.boundary.transfer import (
-    any_jax,
-)
+from jaxols.boundary.transfer import any_jax
 from jaxols.core.threads import map_in_threads
 from jaxols.front.call import Call
 

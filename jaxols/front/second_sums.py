@@ -8,11 +8,7 @@ import numpy as np
 
 from jaxols.boundary.programs import compiled
 from jaxols.boundary.strided import Buffer
-from jaxols.boundary.transfer import (
-    fresh,
-    numpy_scope,
-    standard_promotion,
-)
+from jaxols.boundary.transfer import fresh, numpy_scope, standard_promotion
 from jaxols.core.derivatives.extra import sums_of_rows
 from jaxols.core.eager import ONE_THREAD
 from jaxols.core.loops import forms_for

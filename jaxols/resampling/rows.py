@@ -9,10 +9,7 @@ import numpy as np
 from jaxols.boundary.inputs import Values
 from jaxols.boundary.labels import encode
 from jaxols.boundary.options import check_broadcast
-from jaxols.boundary.transfer import (
-    any_jax,
-    any_traced,
-)
+from jaxols.boundary.transfer import any_jax, any_traced
 from jaxols.core.problem import Spec
 from jaxols.front.covariances import Cluster, choose_errors
 

@@ -136,13 +136,12 @@ def _empty(xp: Any, part: Tally, count: int) -> Tally:
 
 def _joined(tally: Tally, numbers: Any, part: Tally) -> Tally:
     def store(whole: Any, values: Any) -> Any:
-        if isinstance(whole, np.ndarray):
-            is_run = numbers[-1] - numbers[0] < len(numbers)
-            whole[slice(numbers[0], numbers[-1] + 1) if is_run else numbers] = values[
-                : len(numbers)
-            ]
-            return whole
         values = values[: len(numbers)]
+        if isinstance(whole, np.ndarray):
+            # The numbers ascend, and a slice is far quicker to fill than a list of places.
+            is_run = numbers[-1] - numbers[0] < len(numbers)
+            whole[slice(numbers[0], numbers[-1] + 1) if is_run else numbers] = values
+            return whole
         return whole.at[numbers].set(values, mode="drop", wrap_negative_indices=False)
 
     return Tally(

@@ -38,7 +38,6 @@ class Diagnostics:
     _rows: Kept
     _columns: Columns
     names: tuple[str, ...] = field(metadata={"static": True})
-    """The labels of the columns of `X`."""
     """The names of the columns of `X`."""
 
     @property

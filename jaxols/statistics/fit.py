@@ -62,7 +62,8 @@ class Fit:
     @property
     def cov(self) -> Values:
         """The covariance of the coefficients, `(..., p, p)`, of the kind that `cov=` chose."""
-        check_size("cov", self.coef.size * self.coef.shape[-1] // devices_of([self.coef]))
+        coef = self.coef
+        check_size("cov", coef.size * coef.shape[-1] // devices_of([coef]))
         return read_each(covariance.cov, (self._solution,))
 
     @property
