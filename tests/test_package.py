@@ -58,7 +58,8 @@ def test_eight_threads_agree_with_one_and_keep_their_own_settings(rng):
     calls = [
         lambda: jaxols.ols(X, y).pvalues,
         lambda: jaxols.ols(X, y, cov="HC3").predict_interval(X),
-        lambda: jaxols.ols(jnp.asarray(X), jnp.asarray(y)).stderr,
+        # Copies, since JAX may give one thread an array that another made in 64-bit mode.
+        lambda: jaxols.ols(jnp.asarray(X.copy()), jnp.asarray(y.copy())).stderr,
         lambda: jaxols.grouped(X[0], y[0], np.arange(N) % 2).coef,
         lambda: jaxols.bootstrap(X[0], y[0], key=0, draws=5000).draws,
         lambda: jaxols.accumulate(X[0], y[0]).update(X[1], y[1]).fit().coef,
